@@ -1,0 +1,1 @@
+//! The searchable task archive of tds.

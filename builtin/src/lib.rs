@@ -1,0 +1,1 @@
+//! The built-in HTTP and Kafka tasks of tds, and its Kafka source.

@@ -1,0 +1,1 @@
+//! Submit tasks to tds and receive their results.

@@ -1,0 +1,1 @@
+//! A throwaway RabbitMQ for the demo, benchmarks and tests of tds.

@@ -1,0 +1,1 @@
+//! The logic of one tds pool, as a state machine with no I/O.

@@ -1,0 +1,1 @@
+//! The names, records and broker access that the parts of tds share.
