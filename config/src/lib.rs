@@ -1,1 +1,5 @@
 //! The configuration file of tds.
+
+mod settings;
+
+pub use settings::*;
