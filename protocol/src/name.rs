@@ -5,6 +5,7 @@ use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 const MAX_LEN: usize = 64;
+const UNROUTED: &str = "_unrouted";
 
 /// Matches `[A-Za-z0-9_:@-]{1,64}`. With no dot or wildcard in it, a name is safe in any routing
 /// key or queue name.
@@ -33,7 +34,11 @@ impl Name {
 
     /// Stands for the pool of a dead letter that names no usable one. No real pool has this name.
     pub fn unrouted_pool() -> Self {
-        Self("_unrouted".into())
+        Self(UNROUTED.into())
+    }
+
+    pub fn is_unrouted_pool(&self) -> bool {
+        self.as_str() == UNROUTED
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,0 +1,223 @@
+//! Reads each frame before lapin does.
+//!
+//! lapin ends the connection on a frame that it cannot parse, and the broker would deliver the same
+//! message again for ever. RabbitMQ passes on such frames from other clients, so they are repaired
+//! here. The guard also notes two things that lapin does not tell reliably: the broker's version,
+//! and which messages were returned.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{
+        Arc, Mutex, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use amq_protocol::{
+    frame::{AMQPFrame, parse_frame},
+    protocol::{AMQPClass, basic, connection},
+};
+
+use crate::{Value, header};
+
+/// A frame is: type (1 byte), channel (2), payload length (4), payload, end marker (1).
+const FRAME_START: usize = 7;
+const FRAME_END: u8 = 0xCE;
+const METHOD_FRAME: u8 = 1;
+const HEADER_FRAME: u8 = 2;
+/// A method's arguments follow its class and method ids.
+const ARGUMENTS: usize = FRAME_START + 4;
+/// Properties follow the class, a weight and the body's size.
+const PROPERTIES: usize = FRAME_START + 12;
+const ONLY_HEADERS: [u8; 2] = [0x20, 0];
+
+const CONNECTION_START: [u8; 4] = [0, 10, 0, 10];
+const BASIC_RETURN: [u8; 4] = [0, 60, 0, 50];
+const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
+const BASIC_GET_OK: [u8; 4] = [0, 60, 0, 71];
+/// The delivery tag and the redelivered flag.
+const TAG_AND_FLAG: usize = 9;
+
+/// Just under the 128 KiB that a frame usually may have.
+const MAX_HEADER_FRAME: usize = 120 << 10;
+const MAX_FRAME: usize = 16 << 20;
+const MALFORMED_SAMPLE: usize = 2048;
+const RETURNS_KEPT: usize = 4096;
+
+/// What the guard has seen on one connection.
+#[derive(Debug, Default)]
+pub(super) struct Sightings {
+    pub(super) version: OnceLock<String>,
+    returns: AtomicU64,
+    /// The channel and routing key of the latest returns, oldest first.
+    returned: Mutex<VecDeque<(u16, String)>>,
+}
+
+impl Sightings {
+    pub(super) fn returns(&self) -> u64 {
+        self.returns.load(Ordering::Acquire)
+    }
+
+    /// Whether a message with this key may have been returned since [`Self::returns`] was `count`.
+    /// A return comes before its confirm, so this never misses one.
+    pub(super) fn returned_since(&self, count: u64, channel: u16, key: &str) -> bool {
+        if self.returns() == count {
+            return false;
+        }
+        let returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
+        let newer = usize::try_from(self.returns() - count).unwrap_or(usize::MAX);
+        newer > returned.len()
+            || returned.iter().rev().take(newer).any(|seen| seen.0 == channel && seen.1 == key)
+    }
+
+    fn note(&self, frame: &[u8]) {
+        match parse_frame(frame) {
+            Ok((
+                _,
+                AMQPFrame::Method(channel, AMQPClass::Basic(basic::AMQPMethod::Return(it))),
+            )) => {
+                let mut returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
+                if returned.len() == RETURNS_KEPT {
+                    returned.pop_front();
+                }
+                returned.push_back((channel, it.routing_key.into()));
+                self.returns.fetch_add(1, Ordering::AcqRel);
+            }
+            Ok((
+                _,
+                AMQPFrame::Method(_, AMQPClass::Connection(connection::AMQPMethod::Start(it))),
+            )) => {
+                if let Some(Value::LongString(version)) =
+                    it.server_properties.inner().get("version")
+                {
+                    self.version.get_or_init(|| version.to_string());
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Turns the bytes from a broker into frames that lapin accepts.
+#[derive(Debug, Default)]
+pub struct Guard {
+    partial: Vec<u8>,
+    pub(super) sightings: Arc<Sightings>,
+}
+
+impl Guard {
+    /// Appends to `out` every frame that `received` completes.
+    pub fn feed(&mut self, received: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        self.partial.extend_from_slice(received);
+        let mut done = 0;
+        while let Some(&[_, _, _, a, b, c, d]) = self.partial.get(done..done + FRAME_START) {
+            let payload = u32::from_be_bytes([a, b, c, d]) as usize;
+            if payload > MAX_FRAME {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "it does not speak AMQP"));
+            }
+            let end = done + FRAME_START + payload + 1;
+            let Some(frame) = self.partial.get_mut(done..end) else { break };
+            pass_on(frame, &self.sightings, out);
+            done = end;
+        }
+        self.partial.drain(..done);
+        Ok(())
+    }
+}
+
+fn pass_on(frame: &mut [u8], sightings: &Sightings, out: &mut Vec<u8>) {
+    let method = frame.get(FRAME_START..ARGUMENTS).and_then(|ids| <[u8; 4]>::try_from(ids).ok());
+    match (frame[0], method) {
+        // Consumer tag, exchange and routing key; then the last two alone.
+        (METHOD_FRAME, Some(BASIC_DELIVER)) => mend_strings(frame, &[0, TAG_AND_FLAG, 0]),
+        (METHOD_FRAME, Some(BASIC_GET_OK)) => mend_strings(frame, &[TAG_AND_FLAG, 0]),
+        (METHOD_FRAME, Some(BASIC_RETURN | CONNECTION_START)) => sightings.note(frame),
+        (HEADER_FRAME, _) if frame.len() > PROPERTIES && !is_readable(frame) => {
+            return replace_properties(frame, out);
+        }
+        _ => {}
+    }
+    out.extend_from_slice(frame);
+}
+
+fn is_readable(frame: &[u8]) -> bool {
+    frame.len() <= MAX_HEADER_FRAME && parse_frame(frame).is_ok()
+}
+
+/// Makes a method's short strings UTF-8. Each follows the last after a gap of fixed-size arguments.
+fn mend_strings(frame: &mut [u8], gaps: &[usize]) {
+    let mut at = ARGUMENTS;
+    for gap in gaps {
+        let Some(&length) = frame.get(at + gap) else { return };
+        let start = at + gap + 1;
+        at = start + usize::from(length);
+        let Some(text) = frame.get_mut(start..at) else { return };
+        if str::from_utf8(text).is_err() {
+            text.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+        }
+    }
+}
+
+/// Writes the frame with a single header that holds the start of its real properties.
+fn replace_properties(frame: &[u8], out: &mut Vec<u8>) {
+    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let sample = &frame[PROPERTIES..(frame.len() - 1).min(PROPERTIES + MALFORMED_SAMPLE)];
+    let name = header::MALFORMED.as_bytes();
+    let table = sized(&[&[name.len() as u8], name, b"x", &sized(sample)].concat());
+    out.extend_from_slice(&frame[..3]);
+    out.extend(sized(&[&frame[FRAME_START..PROPERTIES], &ONLY_HEADERS, &table].concat()));
+    out.push(FRAME_END);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(kind: u8, payload: &[&[u8]]) -> Vec<u8> {
+        let payload = payload.concat();
+        [&[kind, 0, 1][..], &(payload.len() as u32).to_be_bytes(), &payload, &[FRAME_END]].concat()
+    }
+
+    /// Feeds it a byte at a time, as a slow network would.
+    fn through(guard: &mut Guard, frame: &[u8]) -> AMQPFrame {
+        let mut out = Vec::new();
+        frame.chunks(1).for_each(|byte| guard.feed(byte, &mut out).unwrap());
+        parse_frame(&out[..]).unwrap().1
+    }
+
+    #[test]
+    fn a_routing_key_that_is_not_utf8_is_made_readable() {
+        let deliver =
+            frame(METHOD_FRAME, &[&BASIC_DELIVER, b"\x01c", &[0; 9], b"\0", b"\x03a\xFFb"]);
+        assert!(parse_frame(&deliver[..]).is_err());
+        let AMQPFrame::Method(1, AMQPClass::Basic(basic::AMQPMethod::Deliver(method))) =
+            through(&mut Guard::default(), &deliver)
+        else {
+            panic!("not a delivery");
+        };
+        assert_eq!(method.routing_key.as_str(), "a?b");
+    }
+
+    #[test]
+    fn unreadable_properties_become_one_header_and_the_body_size_stays() {
+        let bad_id = b"\x04\x00\x02\xFF\xFE";
+        let content = frame(HEADER_FRAME, &[&[0, 60, 0, 0], &5u64.to_be_bytes(), bad_id]);
+        let AMQPFrame::Header(1, content) = through(&mut Guard::default(), &content) else {
+            panic!("not a content header");
+        };
+        let properties = crate::Properties::from_amqp(&content.properties);
+        assert_eq!(properties.headers.bytes(header::MALFORMED), Some(&bad_id[..]));
+        assert_eq!(content.body_size, 5);
+    }
+
+    #[test]
+    fn a_return_is_blamed_on_its_own_channel_and_key_only() {
+        let mut guard = Guard::default();
+        through(&mut guard, &frame(METHOD_FRAME, &[&BASIC_RETURN, &[1, 56, 0, 0], b"\x04gone"]));
+        let seen = &guard.sightings;
+        assert!(seen.returned_since(0, 1, "gone"));
+        assert!(!seen.returned_since(0, 1, "there") && !seen.returned_since(0, 2, "gone"));
+        assert!(!seen.returned_since(1, 1, "gone"));
+    }
+}

@@ -1,0 +1,53 @@
+//! The one module that talks to lapin.
+//!
+//! Every call that waits for the broker has a deadline. Nothing reconnects by itself: the owner of
+//! a connection has to know the moment at which its deliveries became void.
+
+mod acks;
+mod backoff;
+mod channel;
+mod connection;
+mod error;
+mod gate;
+pub mod guard;
+mod publisher;
+mod socket;
+mod urls;
+
+use std::{task::Context, time::Duration};
+
+pub use acks::Acks;
+pub use backoff::Backoff;
+pub use channel::{Channel, ChannelPool, Consumer, QueueState};
+pub use connection::Connection;
+pub use error::{Error, Result};
+pub use gate::{Gate, GatePass};
+pub use publisher::{Confirm, Publisher};
+pub use urls::{BrokerUrls, InvalidUrl};
+
+/// Long enough for a quorum queue to elect a leader on a loaded cluster.
+pub const DEADLINE: Duration = Duration::from_secs(20);
+
+/// Gives `call` the usual deadline. `what` completes "no answer while …".
+pub async fn in_time<T, E: Into<Error>>(
+    what: &'static str,
+    call: impl Future<Output = std::result::Result<T, E>>,
+) -> Result<T> {
+    match tokio::time::timeout(DEADLINE, call).await {
+        Ok(answer) => answer.map_err(Into::into),
+        Err(_) => Err(Error::Timeout(what)),
+    }
+}
+
+/// lapin queues a call's frames when its future is first polled. Polling at once keeps calls in
+/// the order in which they were made, and lets one write carry many.
+fn start<F: Future>(call: F) -> impl Future<Output = F::Output> {
+    let mut call = Box::pin(call);
+    let first = call.as_mut().poll(&mut Context::from_waker(std::task::Waker::noop()));
+    async move {
+        match first {
+            std::task::Poll::Ready(output) => output,
+            std::task::Poll::Pending => call.await,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Where the broker is: one URL, or one for each node of a cluster.
+
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use lapin::{
+    tcp::{OwnedIdentity, OwnedTLSConfig},
+    uri::{AMQPScheme, AMQPUri},
+};
+
+/// The broker drops a silent connection after two or three of these, which bounds a failover.
+const HEARTBEAT_SECS: u16 = 5;
+
+/// Parsed from URLs separated by commas. Neither `Display` nor `Debug` shows a password.
+///
+/// An `amqps://` URL may name PEM files in its query: `cacertfile`, and `certfile` with `keyfile`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct BrokerUrls(pub(super) Vec<BrokerUrl>);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct BrokerUrl {
+    pub(super) uri: AMQPUri,
+    authority_file: Option<PathBuf>,
+    identity_files: Option<(PathBuf, PathBuf)>,
+}
+
+/// Never quotes the URL: in a malformed one, any part may be the password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the broker URL is not valid: {0}")]
+pub struct InvalidUrl(&'static str);
+
+const MALFORMED: InvalidUrl = InvalidUrl(
+    "write amqp://USER:PASSWORD@HOST:PORT/VHOST, and percent-encode / ? # @ in the password",
+);
+
+impl BrokerUrls {
+    /// RabbitMQ as it is installed.
+    pub const LOCAL: &str = "amqp://guest:guest@127.0.0.1:5672/%2f";
+
+    pub fn from_list(urls: &[impl AsRef<str>]) -> Result<Self, InvalidUrl> {
+        if urls.is_empty() {
+            return Err(InvalidUrl("the list is empty"));
+        }
+        urls.iter().map(|url| url.as_ref().parse()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl FromStr for BrokerUrls {
+    type Err = InvalidUrl;
+
+    fn from_str(text: &str) -> Result<Self, InvalidUrl> {
+        // A comma that no scheme follows is part of a password.
+        let mut urls: Vec<String> = Vec::new();
+        for part in text.split(',') {
+            match urls.last_mut() {
+                Some(url) if !part.contains("://") => *url = format!("{url},{part}"),
+                _ => urls.push(part.to_owned()),
+            }
+        }
+        Self::from_list(&urls)
+    }
+}
+
+impl FromStr for BrokerUrl {
+    type Err = InvalidUrl;
+
+    fn from_str(text: &str) -> Result<Self, InvalidUrl> {
+        let url = url::Url::parse(text.trim()).map_err(|_| MALFORMED)?;
+        if !matches!(url.scheme(), "amqp" | "amqps") {
+            return Err(InvalidUrl("it must start with amqp:// or amqps://"));
+        }
+        // A slash in the password would make the rest of it the virtual host, which errors show.
+        if url.path().contains('@') || (url.username().is_empty() && text.contains('@')) {
+            return Err(MALFORMED);
+        }
+        let mut uri: AMQPUri = text.parse().map_err(|_| MALFORMED)?;
+        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECS);
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
+        let file = |key: &str| {
+            let mut pairs = url.query_pairs();
+            pairs.find(|(name, _)| name == key).map(|(_, path)| PathBuf::from(&*path))
+        };
+        let identity_files = match (file("certfile"), file("keyfile")) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(InvalidUrl("certfile and keyfile go together")),
+        };
+        let authority_file = file("cacertfile");
+        if uri.scheme == AMQPScheme::AMQP && (authority_file.is_some() || identity_files.is_some())
+        {
+            return Err(InvalidUrl("it names certificates, so it must start with amqps://"));
+        }
+        Ok(Self { uri, authority_file, identity_files })
+    }
+}
+
+impl BrokerUrl {
+    /// Reads the files anew for each connection, so that renewed certificates take effect.
+    pub(super) async fn tls(&self) -> Result<OwnedTLSConfig, String> {
+        let read = async |path: &PathBuf| {
+            let text = tokio::fs::read_to_string(path).await;
+            text.map_err(|error| format!("cannot read {}: {error}", path.display()))
+        };
+        let mut tls = OwnedTLSConfig::default();
+        if let Some(path) = &self.authority_file {
+            tls.cert_chain = Some(read(path).await?);
+        }
+        if let Some((certificate, key)) = &self.identity_files {
+            let (pem, key) = (read(certificate).await?.into(), read(key).await?.into());
+            tls.identity = Some(OwnedIdentity::PKCS8 { pem, key });
+        }
+        Ok(tls)
+    }
+}
+
+impl fmt::Display for BrokerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let AMQPUri { scheme, authority, vhost, .. } = &self.uri;
+        let (user, vhost) = (&authority.userinfo.username, vhost.replace('/', "%2f"));
+        write!(f, "{scheme}://{user}@{}:{}/{vhost}", authority.host, authority.port)
+    }
+}
+
+impl fmt::Display for BrokerUrls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(BrokerUrl::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Debug for BrokerUrls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_split_between_urls_and_shown_without_passwords() {
+        let urls: BrokerUrls = "amqp://a:se,cret@one/, amqps://b:secret@two/jobs".parse().unwrap();
+        assert_eq!(urls.0[0].uri.authority.userinfo.password, "se,cret");
+        assert_eq!(format!("{urls:?}"), "amqp://a@one:5672/%2f,amqps://b@two:5671/jobs");
+    }
+
+    #[test]
+    fn no_error_quotes_the_password() {
+        for text in [
+            "a:secret@host",
+            "http://a:secret@host",
+            "amqp://a:secret@host:port",
+            "amqp://a:12/secret@host",
+            "amqp://a:12?secret@host",
+            "amqp://a:secret@host?cacertfile=ca.pem",
+            "amqps://a:secret@host?certfile=me.pem",
+        ] {
+            let error = text.parse::<BrokerUrls>().unwrap_err().to_string();
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+}
