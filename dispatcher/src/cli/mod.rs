@@ -1,0 +1,60 @@
+//! The command line: one module for each command.
+
+mod globals;
+mod logging;
+mod terminal;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+pub(crate) use self::{globals::Globals, terminal::printable};
+
+/// A fair task dispatcher for RabbitMQ.
+#[derive(Parser)]
+#[command(name = "tds", version)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// A call that is wrong in a way that the parser cannot see. The exit status is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct WrongCall(pub(crate) String);
+
+async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
+    logging::start(globals.log_format);
+    match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tds", &mut script);
+            Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+        }
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        // A read of standard input may never return, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // Whoever reads the output has seen enough, as `head` does.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("tds: {}", printable(&format!("{error:#}")));
+    ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+}
