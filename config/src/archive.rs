@@ -4,7 +4,19 @@ use std::collections::BTreeMap;
 
 use tds_wire::Name;
 
-use crate::{ArchiveFeed, Options};
+use crate::{
+    ArchiveFeed, Options,
+    error::Result,
+    reader::{Field, Table},
+};
+
+const TARGET_KEYS: &[&str] = &["state", "uri", "options", "read", "payloads"];
+const SCHEMES: [&str; 5] = ["file", "s3", "gs", "az", "kafka"];
+const STATES: &[(&str, ArchiveState)] = &[
+    ("enabled", ArchiveState::Enabled),
+    ("paused", ArchiveState::Paused),
+    ("disabled", ArchiveState::Disabled),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ArchiveKind {
@@ -58,6 +70,23 @@ impl ArchiveTarget {
         }
     }
 
+    /// Overrides each setting that `table` has.
+    fn apply(&mut self, table: &Table) -> Result<()> {
+        if let Some(uri) = table.get("uri", read_uri)? {
+            // The options of one kind of store mean nothing to another.
+            if self.uri.as_deref().is_some_and(|old| scheme(old) != scheme(&uri)) {
+                self.options = Options::default();
+            }
+            self.uri = Some(uri);
+        }
+        self.options.0.extend(table.or_default("options", Options::read)?.0);
+        self.state = table.get("state", |field| field.one_of(STATES))?.unwrap_or(self.state);
+        self.read = table.get("read", Field::boolean)?.unwrap_or(self.read);
+        self.payloads = table.get("payloads", Field::boolean)?.unwrap_or(self.payloads)
+            && self.kind == ArchiveKind::History;
+        Ok(())
+    }
+
     /// The queue in which these records wait for their store.
     pub fn queue(&self) -> String {
         match &self.domain {
@@ -81,6 +110,27 @@ pub struct Archive {
 }
 
 impl Archive {
+    /// Reads `[archive]`.
+    pub(crate) fn read(field: &Field) -> Result<Self> {
+        let general = read_targets(field, Self::default().general)?;
+        Ok(Self { general, domains: BTreeMap::new() })
+    }
+
+    /// Reads `[domains.NAME.archive]`.
+    pub(crate) fn read_domain(&mut self, name: &Name, field: &Field) -> Result<()> {
+        let inherited = self
+            .general
+            .clone()
+            .map(|target| ArchiveTarget { domain: Some(name.clone()), ..target });
+        self.domains.insert(name.clone(), read_targets(field, inherited)?);
+        Ok(())
+    }
+
+    pub(crate) fn feeds(&self, domain: Option<&Name>) -> Vec<ArchiveFeed> {
+        let targets = domain.and_then(|name| self.domains.get(name)).unwrap_or(&self.general);
+        targets.iter().filter_map(ArchiveTarget::feed).collect()
+    }
+
     /// The target of any domain, whether or not it has an archive table of its own.
     pub fn target(&self, kind: ArchiveKind, domain: &str) -> &ArchiveTarget {
         &self.domains.get(domain).unwrap_or(&self.general)[kind as usize]
@@ -96,4 +146,51 @@ impl Default for Archive {
     fn default() -> Self {
         Self { general: ArchiveKind::ALL.map(ArchiveTarget::disabled), domains: BTreeMap::new() }
     }
+}
+
+/// Lays an archive table, and then its table for each kind, over `targets`.
+fn read_targets(field: &Field, mut targets: [ArchiveTarget; 2]) -> Result<[ArchiveTarget; 2]> {
+    let table = field.table(&[TARGET_KEYS, &ArchiveKind::ALL.map(ArchiveKind::as_str)].concat())?;
+    for target in &mut targets {
+        let kind = target.kind.as_str();
+        target.apply(&table)?;
+        if let Some(own) = table.get(kind, |field| field.table(TARGET_KEYS))? {
+            target.apply(&own)?;
+            if own.get("payloads", Field::boolean)? == Some(true) && !target.payloads {
+                return Err(own.error("payloads", "only history records can carry payloads"));
+            }
+        }
+        if target.state == ArchiveState::Enabled && target.uri.is_none() {
+            let problem = format!(
+                "is missing, though {kind} records are enabled; write one such as \
+                 \"file:///var/lib/tds\""
+            );
+            return Err(table.error("uri", problem));
+        }
+    }
+    Ok(targets)
+}
+
+fn scheme(uri: &str) -> Option<&str> {
+    uri.split_once("://").map(|(scheme, _)| scheme)
+}
+
+fn read_uri(field: &Field) -> Result<String> {
+    let uri = field.as_str().unwrap_or_default();
+    let Some((scheme, rest)) = uri.split_once("://").filter(|(scheme, _)| SCHEMES.contains(scheme))
+    else {
+        return Err(field.error(format!("must start with one of {}://", SCHEMES.join("://, "))));
+    };
+    let problem = if rest.contains(char::is_control) {
+        "must have no control character"
+    } else if scheme == "file" && !rest.starts_with('/') {
+        "must have an absolute path, as in \"file:///var/lib/tds\""
+    } else if scheme != "file" && (rest.is_empty() || rest.starts_with('/')) {
+        "must have a bucket or a server after ://"
+    } else if rest.contains('?') || (scheme != "file" && rest.contains('@')) {
+        "must have no user, password or query: those go in options"
+    } else {
+        return Ok(uri.to_owned());
+    };
+    Err(field.error(problem))
 }

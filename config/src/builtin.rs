@@ -1,8 +1,20 @@
 //! A pool's `builtin` table, and `[isolation_groups]`.
 
+use std::collections::BTreeMap;
+
 use tds_wire::Name;
 
-use crate::Options;
+use crate::{
+    Options,
+    error::{Error, Result},
+    reader::{Field, Table, child_path},
+    sources::{read_address, read_topic},
+};
+
+const HTTP_KEYS: &[&str] = &["kind", "isolation_group", "allow", "max_response_size"];
+const KAFKA_KEYS: &[&str] = &["kind", "isolation_group", "allow", "topics", "options"];
+const DEFAULT_MAX_RESPONSE_SIZE: usize = 1 << 20;
+const DEFAULT_SLOTS: u32 = 32;
 
 /// What `tds worker builtin` does with the tasks of one pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,4 +50,77 @@ pub struct KafkaBuiltin {
 pub struct IsolationGroup {
     /// Tasks that one worker process runs at once, over all pools of the group.
     pub slots: u32,
+}
+
+impl IsolationGroup {
+    fn read(field: &Field) -> Result<Self> {
+        let slots = field.table(&["slots"])?.get("slots", |field| field.integer(1..=65_535))?;
+        Ok(Self { slots: slots.unwrap_or(DEFAULT_SLOTS) })
+    }
+
+    /// Adds the group `shared` to those of the file.
+    pub(crate) fn read_all(top: &Table) -> Result<BTreeMap<Name, Self>> {
+        let mut groups = top
+            .or_default("isolation_groups", |field| field.by_name(|_, field| Self::read(field)))?;
+        groups.entry(Name::shared_group()).or_insert(Self { slots: DEFAULT_SLOTS });
+        Ok(groups)
+    }
+}
+
+/// A `builtin` table as written. One with only an `isolation_group` turns nothing on: a Conductor
+/// task definition has the group, but not the kind.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BuiltinLayer {
+    path: String,
+    kind: Option<BuiltinKind>,
+    isolation_group: Name,
+}
+
+impl BuiltinLayer {
+    pub(crate) fn read(field: &Field) -> Result<Self> {
+        type ReadKind = fn(&Field) -> Result<BuiltinKind>;
+        let kinds: [(_, ReadKind); 2] = [("http", read_http), ("kafka", read_kafka)];
+
+        let table = field.table(&[HTTP_KEYS, &["topics", "options"]].concat())?;
+        let isolation_group = table.get("isolation_group", Field::name)?;
+        let has_one_key = field.entries().is_some_and(|entries| entries.len() == 1);
+        let kind = match table.get("kind", |field| field.one_of(&kinds))? {
+            Some(read_kind) => Some(read_kind(field)?),
+            None if has_one_key && isolation_group.is_some() => None,
+            None => return Err(table.error("kind", "is missing; write \"http\" or \"kafka\"")),
+        };
+        let isolation_group = isolation_group.unwrap_or_else(Name::shared_group);
+        Ok(Self { path: field.path.clone(), kind, isolation_group })
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        groups: &BTreeMap<Name, IsolationGroup>,
+    ) -> Result<Option<Builtin>> {
+        let group = &self.isolation_group;
+        if !groups.contains_key(group) {
+            let problem = format!("the file has no [{}]", child_path("isolation_groups", group));
+            return Err(Error::at(child_path(&self.path, "isolation_group"), problem));
+        }
+        Ok(self.kind.clone().map(|kind| Builtin { kind, isolation_group: group.clone() }))
+    }
+}
+
+fn read_http(field: &Field) -> Result<BuiltinKind> {
+    let table = field.table(HTTP_KEYS)?;
+    Ok(BuiltinKind::Http(HttpBuiltin {
+        allow: table.require("allow", |field| field.list(read_address))?,
+        max_response_size: table
+            .get("max_response_size", Field::size)?
+            .unwrap_or(DEFAULT_MAX_RESPONSE_SIZE),
+    }))
+}
+
+fn read_kafka(field: &Field) -> Result<BuiltinKind> {
+    let table = field.table(KAFKA_KEYS)?;
+    Ok(BuiltinKind::Kafka(KafkaBuiltin {
+        allow: table.require("allow", |field| field.list(read_address))?,
+        topics: table.require("topics", |field| field.list(read_topic))?,
+        options: table.or_default("options", Options::read)?,
+    }))
 }
