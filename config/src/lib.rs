@@ -12,6 +12,7 @@
 mod archive;
 mod builtin;
 mod changes;
+pub mod conductor;
 mod describe;
 mod domain_layer;
 mod error;
