@@ -8,7 +8,7 @@ use std::{
 };
 
 use config::ValueKind;
-use tds_wire::Name;
+use tds_wire::{Name, amqp::BrokerUrls};
 
 use crate::{
     Archive, Builtin, IsolationGroup, KafkaSource, PoolSettings, QueueSource,
@@ -137,8 +137,10 @@ fn read_broker(field: &Field) -> Result<Vec<String>> {
 }
 
 fn read_broker_url(field: &Field) -> Result<String> {
-    match field.as_str() {
-        Some(url) if url.starts_with("amqp://") || url.starts_with("amqps://") => Ok(url.into()),
-        _ => Err(field.error("must be a URL that starts with amqp:// or amqps://")),
+    let url = field.as_str().ok_or_else(|| field.error("must be a URL, or a list of them"))?;
+    if url.matches("://").count() > 1 {
+        return Err(field.error("write several URLs as a list: [\"amqp://…\", \"amqp://…\"]"));
     }
+    BrokerUrls::from_list(&[url]).map_err(|error| field.error(error))?;
+    Ok(url.to_owned())
 }

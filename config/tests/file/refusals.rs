@@ -69,6 +69,8 @@ fn a_value_out_of_range_is_refused_with_the_range() {
         ("defaults.spill_at = 90\npools.p.max_in_memory = 9", "(9), not 90 as in [defaults]"),
         ("max_pools = 601", "from 1 to 600"),
         ("max_pools = 1\npools = { a = {}, b = {} }", "the file names 2 pools"),
+        ("broker = ['amqp://a', 'amqp://b:port']", "broker[2]: the broker URL is not valid"),
+        ("broker = 'amqp://a/x,amqp://b/x'", "as a list"),
         ("listen = '7420'", "an IP address and a port"),
     ]);
 }

@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod config;
 mod globals;
 mod logging;
 mod terminal;
@@ -22,6 +23,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check, show or import settings
+    #[command(subcommand)]
+    Config(config::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -34,6 +38,7 @@ pub(crate) struct WrongCall(pub(crate) String);
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     logging::start(globals.log_format);
     match command {
+        Command::Config(command) => config::run(&globals, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tds", &mut script);

@@ -1,0 +1,112 @@
+//! `tds config`: check a file, show the settings in force, import from Conductor.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use tds_config::{Config, conductor::Import};
+use tds_wire::{
+    Name,
+    control::{self, Console},
+};
+
+use super::{Globals, printable};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Check a configuration file
+    Check {
+        file: PathBuf,
+        /// Print the verdict as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a pool's settings: those of its running owner, or with --config those of the file
+    Show {
+        pool: Name,
+        /// Print the settings of this domain in the pool
+        #[arg(long)]
+        domain: Option<Name>,
+        /// Print JSON, not TOML
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print Conductor task definitions as TOML, and list on standard error what differs
+    ImportConductor {
+        /// JSON, with one definition or a list of them
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+}
+
+pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Check { file, json } => check(&file, json),
+        Command::Show { pool, domain, json } => show(globals, &pool, domain.as_ref(), json).await,
+        Command::ImportConductor { files } => import_conductor(&files),
+    }
+}
+
+fn check(file: &Path, json: bool) -> anyhow::Result<()> {
+    let pools = Config::load(file).map(|config| config.pool_names());
+    if json {
+        let verdict = match &pools {
+            Ok(pools) => serde_json::json!({"valid": true, "pools": pools}),
+            Err(error) => serde_json::json!({"valid": false, "error": error.to_string()}),
+        };
+        writeln!(io::stdout(), "{verdict}")?;
+    } else if pools.is_ok() {
+        writeln!(io::stdout(), "{} is valid", printable(&file.to_string_lossy()))?;
+    }
+    pools?;
+    Ok(())
+}
+
+async fn show(
+    globals: &Globals,
+    pool: &Name,
+    domain: Option<&Name>,
+    json: bool,
+) -> anyhow::Result<()> {
+    let settings = if let Some(file) = &globals.config {
+        let config = Config::load(file)?;
+        if !config.pool_names().contains(pool) {
+            ensure!(
+                config.auto_create_pools,
+                "the pool {pool} does not exist: the file does not name it, and \
+                 auto_create_pools is off"
+            );
+            eprintln!("note: the file does not name the pool {pool}, so it has the defaults");
+        }
+        tds_config::describe(&config.pool(pool), domain.map(Name::as_str))
+    } else {
+        let connection = globals.connect("config show").await?;
+        let mut console = Console::open(&connection).await?;
+        console.ask_owner(control::Command::ShowConfig, pool, domain).await?
+    };
+    let text = if json {
+        format!("{settings:#}\n")
+    } else {
+        toml::to_string(&settings).context("the settings have no TOML form; use --json")?
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn import_conductor(files: &[PathBuf]) -> anyhow::Result<()> {
+    let mut import = Import::default();
+    for file in files {
+        import.add_file(file)?;
+    }
+    io::stdout().write_all(import.to_toml().as_bytes())?;
+    for note in import.notes() {
+        writeln!(io::stderr(), "note: {note}")?;
+    }
+    for refusal in import.refused() {
+        writeln!(io::stderr(), "error: {refusal}")?;
+    }
+    let left_out = import.refused().len();
+    ensure!(left_out == 0, "the output lacks {left_out} of the definitions");
+    Ok(())
+}
