@@ -1,7 +1,10 @@
 //! What a pool's owner tells about the pool: its state now, and each thing that happens.
 
+mod archive;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::archive::{ArchiveHealth, StoreHealth};
 use crate::{Name, record::Status};
 
 /// All counts are of tasks, never of messages.
