@@ -26,7 +26,19 @@ const TRANSLATED: &[&str] = &[
     "executionNameSpace",
 ];
 
-const DESCRIPTIVE: &str = "has no equivalent; it only describes the task";
+/// These change nothing about how a task runs.
+const DESCRIPTIVE: &[&str] = &[
+    "inputKeys",
+    "outputKeys",
+    "description",
+    "ownerEmail",
+    "ownerApp",
+    "createdBy",
+    "updatedBy",
+    "createTime",
+    "updateTime",
+];
+
 const NO_SCHEMAS: &str = "has no equivalent; inputs and outputs are opaque bytes";
 const UNTRANSLATED: &[(&str, &str)] = &[
     ("pollTimeoutSeconds", "has no equivalent; a client can set the header tds-deadline"),
@@ -38,15 +50,6 @@ const UNTRANSLATED: &[(&str, &str)] = &[
     ("enforceSchema", NO_SCHEMAS),
     ("baseType", "has no equivalent"),
     ("taskStatusListenerEnabled", "has no equivalent; see the archive"),
-    ("inputKeys", DESCRIPTIVE),
-    ("outputKeys", DESCRIPTIVE),
-    ("description", DESCRIPTIVE),
-    ("ownerEmail", DESCRIPTIVE),
-    ("ownerApp", DESCRIPTIVE),
-    ("createdBy", DESCRIPTIVE),
-    ("updatedBy", DESCRIPTIVE),
-    ("createTime", DESCRIPTIVE),
-    ("updateTime", DESCRIPTIVE),
 ];
 
 pub(super) struct Definition<'a>(&'a Map<String, Value>);
@@ -100,10 +103,15 @@ impl<'a> Definition<'a> {
         })
     }
 
-    /// A note for each field that is in use and does not reach the TOML.
+    pub(super) fn descriptive_fields(&self) -> impl Iterator<Item = &'static str> {
+        DESCRIPTIVE.iter().copied().filter(|key| self.0.get(*key).is_some_and(is_in_use))
+    }
+
+    /// A note for each other field that is in use and does not reach the TOML.
     pub(super) fn notes_on_other_fields(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(|(key, value)| {
-            if TRANSLATED.contains(&key.as_str()) || key == MISSPELT_ISOLATION_GROUP {
+            let covered = [TRANSLATED, DESCRIPTIVE, &[MISSPELT_ISOLATION_GROUP]];
+            if covered.iter().any(|keys| keys.contains(&key.as_str())) {
                 return None;
             }
             if let Some((_, note)) = UNTRANSLATED.iter().find(|(known, _)| known == key) {

@@ -3,7 +3,10 @@
 mod definition;
 mod pool;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use serde_json::Value;
 use tds_wire::Name;
@@ -21,6 +24,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Import {
     pools: BTreeMap<Name, Imported>,
+    descriptive_fields: BTreeSet<&'static str>,
     skipped: Vec<String>,
     refused: Vec<String>,
 }
@@ -62,7 +66,9 @@ impl Import {
             self.skipped.push(format!("{origin} is a workflow, which has no equivalent; skipped"));
             return Ok(());
         }
-        let pool = Pool::translate(&Definition::new(value)?)?;
+        let definition = Definition::new(value)?;
+        self.descriptive_fields.extend(definition.descriptive_fields());
+        let pool = Pool::translate(&definition)?;
         Config::parse(&render(&[&pool]))?;
         match self.pools.get(&pool.name) {
             Some(first) if first.pool.table == pool.table => {
@@ -99,7 +105,10 @@ impl Import {
         }
         let notes =
             pools_by_note.iter().map(|(note, pools)| format!("{note} ({})", pools.join(", ")));
-        self.skipped.iter().cloned().chain(notes).collect()
+        let fields = Vec::from_iter(self.descriptive_fields.iter().copied()).join(", ");
+        let descriptive = (!fields.is_empty())
+            .then(|| format!("fields that only describe a task have no equivalent: {fields}"));
+        self.skipped.iter().cloned().chain(notes).chain(descriptive).collect()
     }
 
     /// A line for each definition that is missing from the TOML, with the reason.

@@ -101,6 +101,7 @@ fn what_has_no_equivalent_is_listed_if_it_is_in_use() {
     let notes = import_fields(json!({
         "pollTimeoutSeconds": 5, "totalTimeoutSeconds": 0, "inputTemplate": {"a": 1},
         "retrycount": 1, "timeoutSeconds": 99_999_999, "responseTimeoutSeconds": 0,
+        "description": "Sends mail", "ownerApp": "",
     }))
     .notes();
     let expected = [
@@ -109,6 +110,7 @@ fn what_has_no_equivalent_is_listed_if_it_is_in_use() {
         "pollTimeoutSeconds has no equivalent",
         "responseTimeoutSeconds is off",
         "timeoutSeconds is cut to 366d",
+        "only describe a task have no equivalent: description",
     ];
     assert_eq!(notes.len(), expected.len(), "{notes:#?}");
     for (note, expected) in notes.iter().zip(expected) {

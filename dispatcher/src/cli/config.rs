@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use serde_json::json;
 use tds_config::{Config, conductor::Import};
 use tds_wire::{
     Name,
@@ -51,17 +52,17 @@ pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<(
 
 fn check(file: &Path, json: bool) -> anyhow::Result<()> {
     let pools = Config::load(file).map(|config| config.pool_names());
-    if json {
-        let verdict = match &pools {
-            Ok(pools) => serde_json::json!({"valid": true, "pools": pools}),
-            Err(error) => serde_json::json!({"valid": false, "error": error.to_string()}),
-        };
-        writeln!(io::stdout(), "{verdict}")?;
-    } else if pools.is_ok() {
-        writeln!(io::stdout(), "{} is valid", printable(&file.to_string_lossy()))?;
-    }
+    let printed = match (&pools, json) {
+        (Ok(pools), true) => writeln!(io::stdout(), "{}", json!({"valid": true, "pools": pools})),
+        (Err(error), true) => {
+            writeln!(io::stdout(), "{}", json!({"valid": false, "error": error.to_string()}))
+        }
+        (Ok(_), false) => writeln!(io::stdout(), "{} is valid", printable(&file.to_string_lossy())),
+        (Err(_), false) => Ok(()),
+    };
+    // The verdict comes first: a closed pipe alone would end the command with status 0.
     pools?;
-    Ok(())
+    Ok(printed?)
 }
 
 async fn show(
