@@ -1,0 +1,35 @@
+use std::ops::Deref;
+
+use crate::endpoint::variable;
+use crate::{Endpoint, Options, PrivateBroker, Result};
+
+/// Some RabbitMQ to work with: one that runs already, or a private one that ends with this value.
+#[derive(Debug)]
+pub struct Broker {
+    endpoint: Endpoint,
+    _private: Option<PrivateBroker>,
+}
+
+impl Broker {
+    /// Uses the broker at `TDS_BROKER` if that is set, and starts a private one otherwise.
+    pub async fn start() -> Result<Self> {
+        Self::use_or_start(variable("TDS_BROKER").as_deref()).await
+    }
+
+    /// Uses the broker at `url` if one is given, and starts a private one otherwise.
+    pub async fn use_or_start(url: Option<&str>) -> Result<Self> {
+        if let Some(url) = url {
+            return Ok(Self { endpoint: Endpoint::new(url)?, _private: None });
+        }
+        let private = PrivateBroker::start(Options::default()).await?;
+        Ok(Self { endpoint: private.deref().clone(), _private: Some(private) })
+    }
+}
+
+impl Deref for Broker {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}

@@ -1,0 +1,30 @@
+//! Running a short-lived program.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// Runs `command` to its end and returns its standard output, trimmed.
+pub(crate) async fn run(command: Command, limit: Duration) -> Result<String> {
+    let name = Path::new(command.get_program()).display().to_string();
+    let mut command = tokio::process::Command::from(command);
+    let output =
+        tokio::time::timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output())
+            .await
+            .map_err(|_| Error::program(&name, format!("no answer within {limit:?}")))?
+            .map_err(|error| Error::program(&name, error))?;
+    if !output.status.success() {
+        return Err(Error::program(&name, last_words(&[output.stdout, output.stderr].concat())));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// The end of a program's output, where it says why it failed, as one line.
+pub(crate) fn last_words(output: &[u8]) -> String {
+    const WORDS: usize = 150;
+    let text = String::from_utf8_lossy(output);
+    let words: Vec<_> = text.split_whitespace().collect();
+    words[words.len().saturating_sub(WORDS)..].join(" ")
+}

@@ -1,0 +1,148 @@
+use std::fmt;
+
+use url::Url;
+
+use crate::{Error, Management, Port, Result, Vhost};
+
+const BAD_BROKER_URL: Error =
+    Error::BadUrl { name: "broker URL", example: "amqp://user:password@host:5672/%2f" };
+const BAD_MANAGEMENT_URL: Error =
+    Error::BadUrl { name: "management URL", example: "http://host:15672" };
+
+/// Where a running broker or cluster is reached, as an administrator.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// One for each node; never empty.
+    urls: Vec<Url>,
+    management: Management,
+}
+
+impl Endpoint {
+    /// A broker that runs already, given as one AMQP URL or several with commas between them.
+    ///
+    /// Its management API is at `TDS_BROKER_MANAGEMENT` if that is set. Otherwise it is taken to be
+    /// on the first host: at RabbitMQ's usual port if AMQP is, else at the port after AMQP's.
+    pub fn new(urls: &str) -> Result<Self> {
+        Self::with_management(urls, variable("TDS_BROKER_MANAGEMENT").as_deref())
+    }
+
+    /// Nodes that this crate started, each given by its AMQP port.
+    pub(crate) fn on_loopback<'a>(
+        amqp: impl IntoIterator<Item = &'a Port>,
+        management: &Port,
+    ) -> Result<Self> {
+        let url = |port: &Port| format!("amqp://guest:guest@{}/%2f", port.address());
+        let urls: Vec<_> = amqp.into_iter().map(url).collect();
+        Self::with_management(&urls.join(","), Some(&format!("http://{}", management.address())))
+    }
+
+    fn with_management(urls: &str, management: Option<&str>) -> Result<Self> {
+        let urls = urls.split(',').map(parse_amqp_url).collect::<Result<Vec<_>>>()?;
+        let management = Management::new(management_url(&urls[0], management)?)?;
+        Ok(Self { urls, management })
+    }
+
+    /// The AMQP URL of the first node.
+    pub fn url(&self) -> &str {
+        self.urls[0].as_str()
+    }
+
+    /// The AMQP URL of every node.
+    pub fn urls(&self) -> Vec<&str> {
+        self.urls.iter().map(Url::as_str).collect()
+    }
+
+    /// The management API.
+    pub fn management(&self) -> &Management {
+        &self.management
+    }
+
+    /// Creates an empty virtual host, which is deleted when the value is dropped.
+    pub async fn vhost(&self) -> Result<Vhost> {
+        Vhost::create(self.clone()).await
+    }
+
+    /// The same nodes, with each AMQP URL changed by `edit`.
+    pub(crate) fn edited(&self, edit: impl FnMut(&mut Url)) -> Self {
+        let mut edited = self.clone();
+        edited.urls.iter_mut().for_each(edit);
+        edited
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The AMQP URLs hold a password.
+        formatter.debug_tuple("Endpoint").field(&self.management).finish()
+    }
+}
+
+/// An environment variable, unless it is missing or empty.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+pub(crate) fn parse_amqp_url(text: &str) -> Result<Url> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "amqp" | "amqps") && url.has_host())
+        .ok_or(BAD_BROKER_URL)
+}
+
+/// The management URL, with the credentials of `amqp` unless `given` has its own.
+fn management_url(amqp: &Url, given: Option<&str>) -> Result<Url> {
+    let host = amqp.host_str().unwrap_or_default();
+    let guess = match (amqp.scheme(), amqp.port()) {
+        ("amqp", None | Some(5672)) => format!("http://{host}:15672"),
+        (_, None | Some(5671)) => format!("https://{host}:15671"),
+        ("amqp", Some(port)) => format!("http://{host}:{}", port.saturating_add(1)),
+        (_, Some(port)) => format!("https://{host}:{}", port.saturating_add(1)),
+    };
+    let mut url = Url::parse(given.unwrap_or(&guess))
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or(BAD_MANAGEMENT_URL)?;
+    if url.username().is_empty() {
+        let user = Some(amqp.username()).filter(|user| !user.is_empty());
+        set_credentials(&mut url, user.unwrap_or("guest"), amqp.password().unwrap_or("guest"));
+    }
+    Ok(url)
+}
+
+pub(crate) fn set_credentials(url: &mut Url, user: &str, password: &str) {
+    // These fail only without a host, and every URL here has one.
+    let _ = url.set_username(user);
+    let _ = url.set_password(Some(password));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_management_url_follows_from_the_broker_url_unless_given() {
+        for (amqp, given, expected) in [
+            ("amqp://mq", None, "http://guest:guest@mq:15672/"),
+            ("amqp://a:p%40ss@mq:5672/x", None, "http://a:p%40ss@mq:15672/"),
+            ("amqp://a:b@[::1]:6000", None, "http://a:b@[::1]:6001/"),
+            ("amqps://a:b@mq", None, "https://a:b@mq:15671/"),
+            ("amqp://a:b@mq", Some("https://admin/mq"), "https://a:b@admin/mq"),
+            ("amqp://a:b@mq", Some("http://c:d@admin"), "http://c:d@admin/"),
+        ] {
+            let url = management_url(&parse_amqp_url(amqp).unwrap(), given).unwrap();
+            assert_eq!(url.as_str(), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn errors_do_not_show_the_password() {
+        let unused = Port::reserve().unwrap();
+        let management = format!("http://{}", unused.address());
+        let endpoint = Endpoint::with_management("amqp://a:secret@mq", Some(&management)).unwrap();
+        let unreachable = endpoint.vhost().await.unwrap_err();
+        let malformed = Endpoint::new("a:secret@mq").unwrap_err();
+
+        assert!(unreachable.to_string().contains(&management), "{unreachable}");
+        assert!(!format!("{unreachable} {malformed} {endpoint:?}").contains("secret"));
+    }
+}
