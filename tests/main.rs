@@ -1,0 +1,5 @@
+//! The system, driven from outside: real `tds` processes on a real RabbitMQ.
+//!
+//! These tests are one program, so that they share one broker. Each has a virtual host of its own.
+
+mod support;

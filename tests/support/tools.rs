@@ -1,0 +1,51 @@
+//! Programs that tests drive besides tds. `scripts/setup` installs them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+/// A Python with the packages of `tests/requirements.txt`.
+pub(crate) fn python() -> Command {
+    command("python", [cached("venv/bin")])
+}
+
+pub(crate) fn minio() -> Command {
+    command("minio", cached_or_on_path("minio/bin"))
+}
+
+pub(crate) fn prometheus() -> Command {
+    command("prometheus", cached_or_on_path("prometheus/usr/bin"))
+}
+
+pub(crate) fn promtool() -> Command {
+    command("promtool", cached_or_on_path("prometheus/usr/bin"))
+}
+
+pub(crate) fn chromium() -> Command {
+    command("chromium", path())
+}
+
+pub(crate) fn kcat() -> Command {
+    command("kcat", path())
+}
+
+/// A file or folder of this repository, such as `docs/celery.md`.
+pub(crate) fn repository(path: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
+}
+
+fn command(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Command {
+    let found = directories.into_iter().map(|bin| bin.join(name)).find(|file| file.is_file());
+    Command::new(found.unwrap_or_else(|| panic!("{name} is missing: run scripts/setup")))
+}
+
+fn cached(directory: &str) -> PathBuf {
+    tds_dev_broker::cache_dir().unwrap().join(directory)
+}
+
+fn cached_or_on_path(directory: &str) -> Vec<PathBuf> {
+    [vec![cached(directory)], path()].concat()
+}
+
+fn path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
