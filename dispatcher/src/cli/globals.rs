@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use tds_config::Config;
 use tds_wire::amqp::{BrokerUrls, Connection};
 
 use super::{WrongCall, logging::LogFormat};
@@ -25,6 +26,12 @@ pub(crate) struct Globals {
 
 impl Globals {
     pub(crate) fn broker_urls(&self) -> anyhow::Result<BrokerUrls> {
+        if let (None, Some(file)) = (&self.broker, &self.config) {
+            let urls = Config::load(file)?.broker;
+            if !urls.is_empty() {
+                return Ok(BrokerUrls::from_list(&urls)?);
+            }
+        }
         let url = self.broker.as_deref().unwrap_or(BrokerUrls::LOCAL);
         Ok(url.parse::<BrokerUrls>().map_err(|error| WrongCall(error.to_string()))?)
     }
