@@ -91,6 +91,12 @@ impl Container {
         self.docker(&["wait"]).await.map(drop)
     }
 
+    /// Its IP address on its network.
+    pub(crate) async fn address(&self) -> Result<String> {
+        let format = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
+        self.docker(&["inspect", "--format", format]).await
+    }
+
     /// A command that runs `program` in the container.
     pub(crate) fn exec(&self, program: &str) -> Command {
         docker(["exec", &self.name, program])

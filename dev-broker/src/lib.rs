@@ -19,10 +19,12 @@
 #![warn(missing_docs)]
 
 mod broker;
+mod cluster;
 mod command;
 mod container;
 mod endpoint;
 mod error;
+mod image;
 mod management;
 mod native;
 mod options;
@@ -36,8 +38,10 @@ mod vhost;
 mod wait;
 
 pub use broker::Broker;
+pub use cluster::Cluster;
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
+pub use image::local_image;
 pub use management::{Management, http_client};
 pub use options::Options;
 pub use port::Port;

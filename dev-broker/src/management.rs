@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::wait::PATIENCE;
+use crate::wait::{self, PATIENCE};
 use crate::{Error, Port, Result};
 
 /// The start of an HTTP client for local servers. It keeps no connection open, so it can be
@@ -67,9 +67,21 @@ impl Management {
         Ok(Some(response.json().await.unwrap_or_default()))
     }
 
-    /// Whether the node is up and takes clients on `port`.
-    pub(crate) async fn listens_on(&self, port: &Port) -> bool {
-        matches!(self.failure_of(&["port-listener", &port.number().to_string()]).await, Ok(None))
+    /// Waits until the node takes clients on `port`, or `check_running` fails.
+    pub(crate) async fn wait_for_listener<F>(
+        &self,
+        port: &Port,
+        check_running: impl Fn() -> F,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let port = port.number().to_string();
+        wait::until("RabbitMQ to start", || async {
+            check_running().await?;
+            Ok(matches!(self.failure_of(&["port-listener", &port]).await, Ok(None)))
+        })
+        .await
     }
 
     async fn send(&self, method: Method, path: &[&str], body: Option<Value>) -> Result<Response> {

@@ -157,11 +157,7 @@ impl PrivateBroker {
     async fn wait_until_ready(&self) -> Result<()> {
         let tls = self.certificates.as_ref().map(|_| &self.ports.amqps);
         for port in [&self.ports.amqp].into_iter().chain(tls) {
-            wait::until("RabbitMQ to start", || async {
-                let ready = self.management().listens_on(port).await;
-                self.check_running().await.map(|()| ready)
-            })
-            .await?;
+            self.management().wait_for_listener(port, || self.check_running()).await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ where
 {
     let poll = async {
         while !condition().await? {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Ok(())
     };
