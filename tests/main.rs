@@ -3,4 +3,5 @@
 //! These tests are one program, so that they share one broker. Each has a virtual host of its own.
 
 mod config_commands;
+mod health;
 mod support;

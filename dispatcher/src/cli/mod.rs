@@ -2,6 +2,7 @@
 
 mod config;
 mod globals;
+mod health;
 mod logging;
 mod terminal;
 
@@ -26,6 +27,9 @@ enum Command {
     /// Check, show or import settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Succeed if the dispatcher at an address is ready
+    #[command(hide = true)]
+    Health(health::Listen),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -39,6 +43,7 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     logging::start(globals.log_format);
     match command {
         Command::Config(command) => config::run(&globals, command).await,
+        Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tds", &mut script);

@@ -1,0 +1,45 @@
+//! `tds health`: the health check of the Docker image, which has no HTTP client of its own.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use tds_config::Config;
+
+use super::Globals;
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Where a dispatcher serves HTTP.
+#[derive(clap::Args)]
+pub(crate) struct Listen {
+    /// The HTTP address [default: the file's, else 127.0.0.1:7420]
+    #[arg(long, env = "TDS_LISTEN", value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+}
+
+impl Listen {
+    pub(crate) fn address(&self, globals: &Globals) -> anyhow::Result<SocketAddr> {
+        let chosen = match (self.listen, &globals.config) {
+            (None, Some(file)) => Config::load(file)?.listen,
+            (given, _) => given,
+        };
+        Ok(chosen.unwrap_or(DEFAULT_LISTEN))
+    }
+}
+
+pub(super) async fn run(globals: &Globals, listen: Listen) -> anyhow::Result<()> {
+    let mut address = listen.address(globals)?;
+    if address.ip().is_unspecified() {
+        let ipv4 = address.is_ipv4();
+        address.set_ip(if ipv4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    let http = tds_dev_broker::http_client().tls_certs_only([]).timeout(TIMEOUT).build()?;
+    let answer = http.get(format!("http://{address}/readyz")).send().await;
+    let status = answer.with_context(|| format!("no dispatcher answers at {address}"))?.status();
+    ensure!(status.is_success(), "the dispatcher at {address} is not ready: {status}");
+    Ok(())
+}
