@@ -14,11 +14,13 @@ pub mod registry;
 mod route;
 pub mod status;
 pub mod topology;
+pub mod typed;
 
 pub use message::{Delivery, Message};
 pub use name::{InvalidName, Name};
 pub use properties::{Headers, InvalidProperties, Properties, Value};
 pub use route::{Action, InvalidRoute, Priority, Route};
+pub use typed::Task;
 
 /// The largest input or output. With what tds adds, it fits RabbitMQ's default limit of 16 MiB.
 pub const MAX_BODY: usize = 15 << 20;

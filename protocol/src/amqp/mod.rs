@@ -23,7 +23,7 @@ pub use connection::Connection;
 pub use error::{Error, Result};
 pub use gate::{Gate, GatePass};
 pub use publisher::{Confirm, Publisher};
-pub use urls::{BrokerUrls, InvalidUrl};
+pub use urls::{BrokerUrls, InvalidUrl, ToBrokerUrls};
 
 /// Long enough for a quorum queue to elect a leader on a loaded cluster.
 pub const DEADLINE: Duration = Duration::from_secs(20);

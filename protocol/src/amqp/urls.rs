@@ -44,6 +44,30 @@ impl BrokerUrls {
     }
 }
 
+/// Says where the broker is: one AMQP URL as text, several with commas between, or [`BrokerUrls`].
+pub trait ToBrokerUrls {
+    /// Parses and checks the URLs.
+    fn to_broker_urls(&self) -> Result<BrokerUrls, InvalidUrl>;
+}
+
+impl<T: AsRef<str>> ToBrokerUrls for T {
+    fn to_broker_urls(&self) -> Result<BrokerUrls, InvalidUrl> {
+        self.as_ref().parse()
+    }
+}
+
+impl ToBrokerUrls for BrokerUrls {
+    fn to_broker_urls(&self) -> Result<BrokerUrls, InvalidUrl> {
+        Ok(self.clone())
+    }
+}
+
+impl ToBrokerUrls for &BrokerUrls {
+    fn to_broker_urls(&self) -> Result<BrokerUrls, InvalidUrl> {
+        Ok((*self).clone())
+    }
+}
+
 impl FromStr for BrokerUrls {
     type Err = InvalidUrl;
 
