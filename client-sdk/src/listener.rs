@@ -1,0 +1,133 @@
+//! The background task that brings results to their handles.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use tds_wire::{
+    Message,
+    amqp::{self, Backoff, Connection},
+    record::TaskResult,
+};
+use tokio::sync::{SetOnce, oneshot};
+
+use crate::{Error, Finished, Result, Uid, client::Shared, lock, result_queues};
+
+const PREFETCH: u16 = 512;
+/// The queue expires by itself, so its deletion is not worth a long wait.
+const DELETE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// The handles that have no result yet.
+#[derive(Default)]
+pub(crate) struct Waiters {
+    by_uid: Mutex<HashMap<Uid, oneshot::Sender<Result<Finished>>>>,
+    /// A client that awaits no result has no queue and no connection for them.
+    queue_declared: SetOnce<()>,
+}
+
+impl Waiters {
+    pub(crate) fn expect(&self, uid: Uid) -> oneshot::Receiver<Result<Finished>> {
+        let (sender, receiver) = oneshot::channel();
+        lock(&self.by_uid).insert(uid, sender);
+        receiver
+    }
+
+    pub(crate) fn forget(&self, uid: Uid) {
+        lock(&self.by_uid).remove(&uid);
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        self.queue_declared.initialized()
+    }
+
+    pub(crate) fn start_listening(&self) {
+        let _ = self.queue_declared.set(());
+    }
+
+    /// A duplicate, or the result of a dropped handle, finds nobody.
+    fn resolve(&self, results: Vec<TaskResult>) {
+        let mut by_uid = lock(&self.by_uid);
+        for result in results {
+            if let Some(waiter) = by_uid.remove(&result.uid) {
+                let _ = waiter.send(Ok(Finished(result)));
+            }
+        }
+    }
+
+    fn fail_all(&self, error: &Error) {
+        for (_, waiter) in lock(&self.by_uid).drain() {
+            let _ = waiter.send(Err(error.clone()));
+        }
+    }
+}
+
+pub(crate) async fn run(shared: Arc<Shared>) {
+    let mut connection = None;
+    shared.closing.run_until_cancelled(keep_listening(&shared, &mut connection)).await;
+    shared.waiters.fail_all(&Error::Closed);
+    if shared.waiters.has_queue() {
+        let _ = tokio::time::timeout(DELETE_DEADLINE, delete_queue(&shared, connection)).await;
+    }
+}
+
+async fn keep_listening(shared: &Shared, connection: &mut Option<Connection>) {
+    shared.waiters.queue_declared.wait().await;
+    let mut backoff = Backoff::default();
+    loop {
+        let Err(error) = listen(shared, connection, &mut backoff).await;
+        if let amqp::Error::AccessRefused(_) = error {
+            shared.waiters.fail_all(&error.clone().into());
+        }
+        if let Some(lost) = connection.take() {
+            tracing::warn!(%error, "cannot read results; reconnecting");
+            lost.close().await;
+        }
+        backoff.pause().await;
+    }
+}
+
+async fn listen(
+    shared: &Shared,
+    connection: &mut Option<Connection>,
+    backoff: &mut Backoff,
+) -> amqp::Result<Infallible> {
+    let queue = &shared.queues.handles;
+    let connection = connection.insert(shared.connect("handles").await?);
+    if result_queues::ensure(connection, queue).await? {
+        shared.waiters.fail_all(&Error::ResultLost(queue.name.clone()));
+    }
+    let channel = connection.channel().await?;
+    let mut arrivals = channel.consume(&queue.name, PREFETCH).await?.ready_chunks(PREFETCH.into());
+    backoff.reset();
+    while let Some(deliveries) = arrivals.next().await {
+        let mut last_tag = 0;
+        for delivery in deliveries {
+            let delivery = delivery?;
+            shared.waiters.resolve(read(&delivery.message));
+            last_tag = delivery.tag;
+        }
+        channel.ack_through(last_tag);
+    }
+    Err(amqp::Error::Cancelled)
+}
+
+fn read(message: &Message) -> Vec<TaskResult> {
+    TaskResult::read(message).unwrap_or_else(|error| {
+        tracing::error!(%error, "dropped a message in the result queue");
+        Vec::new()
+    })
+}
+
+async fn delete_queue(shared: &Shared, connection: Option<Connection>) -> amqp::Result<()> {
+    let connection = match connection {
+        Some(connection) => connection,
+        None => shared.connect("handles").await?,
+    };
+    connection.channel().await?.delete(&shared.queues.handles.name).await?;
+    connection.close().await;
+    Ok(())
+}

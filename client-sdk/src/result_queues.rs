@@ -1,0 +1,56 @@
+//! The two queues in which a client's results wait.
+
+use std::time::Duration;
+
+use tds_wire::{
+    Name,
+    amqp::{self, Connection},
+    topology::{self, Queue},
+};
+
+use crate::Uid;
+
+/// How long the queue for handles outlives its reader, and so the longest outage that they survive.
+const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReplyTo {
+    Nobody,
+    Handles,
+    Stream,
+}
+
+pub(crate) struct ResultQueues {
+    /// This client's alone.
+    pub(crate) handles: Queue,
+    /// Shared by all clients with the same name.
+    pub(crate) stream: Queue,
+}
+
+impl ResultQueues {
+    pub(crate) fn new(client: &Name) -> Self {
+        let instance = Name::new(&Uid::random().to_string()).expect("hex digits make a name");
+        let handles = Queue::quorum(topology::results(client, Some(&instance)))
+            .with_integer("x-expires", ABANDONED_AFTER.as_millis() as i64);
+        Self { handles, stream: Queue::quorum(topology::results(client, None)) }
+    }
+
+    pub(crate) fn get(&self, reply_to: ReplyTo) -> Option<&Queue> {
+        match reply_to {
+            ReplyTo::Nobody => None,
+            ReplyTo::Handles => Some(&self.handles),
+            ReplyTo::Stream => Some(&self.stream),
+        }
+    }
+}
+
+/// Declares `queue` only if it is missing, so that one that an operator made needs no permission
+/// and may have other arguments. Says whether it was missing.
+pub(crate) async fn ensure(connection: &Connection, queue: &Queue) -> amqp::Result<bool> {
+    match connection.channel().await?.probe(&queue.name).await {
+        // Some versions of RabbitMQ let only those look who may also declare.
+        Ok(Some(_)) | Err(amqp::Error::AccessRefused(_)) => Ok(false),
+        Ok(None) => connection.channel().await?.declare(queue).await.map(|_| true),
+        Err(error) => Err(error),
+    }
+}
