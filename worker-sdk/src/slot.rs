@@ -1,0 +1,62 @@
+//! A slot: one long-lived task that runs one attempt after another.
+
+use std::{mem, sync::Arc};
+
+use bytes::Bytes;
+use tds_wire::Properties;
+use tokio::{task::coop::consume_budget, time::Instant};
+
+use crate::{Context, board::Start, session::Session};
+
+pub(crate) async fn run(session: Arc<Session>, slot: usize) {
+    let setup = &session.setup;
+    let mut properties = PropertiesCache::default();
+    loop {
+        // Handlers that never wait would otherwise keep the thread to themselves.
+        consume_budget().await;
+        let Start { pool, mut assignment, stop } = next(&session, slot).await;
+        let handlers = &setup.pools[pool];
+        let body = mem::take(&mut assignment.body);
+        let properties = properties.decode(mem::take(&mut assignment.properties));
+        let cx = Context::new(handlers.pool.clone(), assignment, properties, stop);
+        let answer = handlers.call(body, cx, setup.grace).await;
+        let ended = Instant::now();
+        session.board().finish(slot, answer, ended);
+        session.reports_due.notify_one();
+    }
+}
+
+async fn next(session: &Session, slot: usize) -> Start {
+    loop {
+        let mut arrival = std::pin::pin!(session.tasks_arrived.notified());
+        {
+            let mut board = session.board();
+            if let Some(start) = board.start(slot, Instant::now()) {
+                return start;
+            }
+            // Under the lock, so that a pack that arrives next counts this slot among the sleepers.
+            arrival.as_mut().enable();
+        }
+        session.held_acks.release();
+        arrival.await;
+    }
+}
+
+/// Tasks that follow each other mostly have the same properties.
+#[derive(Default)]
+struct PropertiesCache {
+    encoded: Bytes,
+    decoded: Arc<Properties>,
+}
+
+impl PropertiesCache {
+    fn decode(&mut self, encoded: Bytes) -> Arc<Properties> {
+        if encoded != self.encoded {
+            // The dispatcher checked them on arrival.
+            let mut decoded = Properties::decode(&encoded).unwrap_or_default();
+            decoded.disarm();
+            *self = Self { encoded, decoded: Arc::new(decoded) };
+        }
+        self.decoded.clone()
+    }
+}
