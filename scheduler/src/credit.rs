@@ -1,0 +1,91 @@
+//! Throttle-ahead: how many tasks may be in flight toward one worker queue.
+//!
+//! What waits in a worker queue is FIFO and out of the scheduler's reach, so it should be only as
+//! much as keeps the workers from idling while an outcome and the next forward travel.
+
+use crate::{MILLISECOND, Mean, Micros, Throughput, seconds};
+
+/// An outcome and a forward each take about one confirm's time; the rest is for their variance.
+const ROUND_TRIPS_AHEAD: f64 = 3.0;
+/// A credit that only matched the measured throughput could never raise it.
+const ROOM_TO_GROW: f64 = 3.0;
+/// A pack for an SDK worker holds about this much run time.
+const PACK_RUN_TIME: Micros = 5 * MILLISECOND;
+const MAX_PACK_TASKS: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ahead {
+    Auto,
+    /// About this much of the workers' throughput.
+    Fixed(Micros),
+}
+
+/// How fast one queue's workers go.
+#[derive(Clone, Debug, Default)]
+pub struct Pace {
+    throughput: Throughput,
+    run_time: Mean,
+}
+
+impl Pace {
+    pub fn finished(&mut self, now: Micros, run_time: Micros) {
+        self.throughput.add(now, 1);
+        self.run_time.add(run_time);
+    }
+
+    pub fn per_second(&self, now: Micros) -> f64 {
+        self.throughput.per_second(now)
+    }
+
+    pub fn run_time(&self) -> Option<Micros> {
+        self.run_time.get()
+    }
+
+    /// The slots, and a buffer of at least one task so that an idle pool starts.
+    pub fn credit(&self, now: Micros, slots: u32, ahead: Ahead, round_trip: Micros) -> u64 {
+        let capacity = f64::from(slots) / seconds(self.run_time().unwrap_or(Micros::MAX).max(1));
+        let measured = self.per_second(now);
+        let auto = capacity.min(measured * ROOM_TO_GROW) * seconds(round_trip) * ROUND_TRIPS_AHEAD;
+        let buffer = match ahead {
+            Ahead::Auto => auto,
+            Ahead::Fixed(time) => (capacity.min(measured * 1.1) * seconds(time)).max(auto),
+        };
+        u64::from(slots).saturating_add(buffer as u64).saturating_add(1)
+    }
+
+    /// Whether a pack that holds `tasks` with a total estimate of `run_time` can take no more.
+    pub fn pack_is_full(tasks: usize, run_time: Micros) -> bool {
+        tasks as u64 >= MAX_PACK_TASKS || run_time > PACK_RUN_TIME
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::SECOND;
+
+    fn steady(slots: u64, run_time: Micros) -> (Pace, Micros) {
+        let mut pace = Pace::default();
+        let ends = (1..=slots * 10 * SECOND / run_time).map(|n| n * run_time / slots);
+        ends.for_each(|end| pace.finished(end, run_time));
+        (pace, 10 * SECOND)
+    }
+
+    #[test]
+    fn auto_keeps_only_a_few_round_trips_of_work_beyond_the_slots() {
+        let (pace, now) = steady(16, 50 * MILLISECOND);
+        assert_eq!(pace.credit(now, 16, Ahead::Auto, 3 * MILLISECOND), 16 + 2 + 1);
+    }
+
+    #[test]
+    fn a_fixed_time_keeps_that_much_of_the_throughput() {
+        let (pace, now) = steady(16, 50 * MILLISECOND);
+        let credit = pace.credit(now, 16, Ahead::Fixed(3 * SECOND), 3 * MILLISECOND);
+        assert!((16 + 950..=16 + 970).contains(&credit), "{credit}");
+    }
+
+    #[test]
+    fn a_pool_that_has_run_nothing_still_gets_a_task() {
+        assert_eq!(Pace::default().credit(0, 0, Ahead::Fixed(3 * SECOND), 0), 1);
+    }
+}

@@ -1,0 +1,176 @@
+//! A rate limit: a token bucket, kept as the moment at which it is full again.
+//!
+//! The bucket limits forwards, and the promise is about starts, which follow them by a varying few
+//! milliseconds. So tokens come slightly slower than the stated rate, and the margin absorbs that.
+
+use crate::{MILLISECOND, Micros, SECOND};
+
+const NANOS: u64 = 1000;
+/// A window is stretched by this part of itself, up to `MAX_MARGIN`.
+const MARGIN_PARTS: u64 = 36;
+const MAX_MARGIN: Micros = 250 * MILLISECOND;
+/// A spend that is this late counts as on time, or a coarse timer would eat into the rate.
+const MAX_LATENESS: Micros = 8 * MILLISECOND;
+
+/// At most `count` starts, plus `burst`, in any window of length `per`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub count: u64,
+    pub per: Micros,
+    pub burst: u64,
+}
+
+/// What a limiter has given out, in a form that outlives it and a change of its rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    pub full_at_ns: u64,
+    pub interval_ns: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limiter {
+    interval_ns: u64,
+    /// How far ahead of its rate the burst lets it run.
+    headroom_ns: u64,
+    lateness_ns: u64,
+    full_at_ns: u64,
+}
+
+impl Limiter {
+    /// A bucket that lacks as many tokens as `spent` does at `now`.
+    pub fn new(rate: Rate, spent: Spent, now: Micros) -> Self {
+        let margin = (rate.per / MARGIN_PARTS).min(MAX_MARGIN);
+        let window_ns = rate.per.saturating_add(margin).saturating_mul(NANOS);
+        let interval_ns = window_ns.div_ceil(rate.count.max(1)).max(1);
+        let now_ns = now.saturating_mul(NANOS);
+        let lacking = u128::from(spent.full_at_ns.saturating_sub(now_ns));
+        let lacking = lacking * u128::from(interval_ns) / u128::from(spent.interval_ns.max(1));
+        let full_at_ns = now_ns.saturating_add(lacking.try_into().unwrap_or(u64::MAX));
+        Self {
+            interval_ns,
+            headroom_ns: interval_ns.saturating_mul(rate.burst.saturating_sub(1)),
+            lateness_ns: (margin / 3).min(MAX_LATENESS) * NANOS,
+            full_at_ns: if lacking == 0 { 0 } else { full_at_ns },
+        }
+    }
+
+    /// When the next token is there. It may be in the past.
+    pub fn ready_at(&self) -> Micros {
+        self.full_at_ns.saturating_sub(self.headroom_ns).div_ceil(NANOS)
+    }
+
+    pub fn is_ready(&self, now: Micros) -> bool {
+        self.ready_at() <= now
+    }
+
+    /// From then on it is as good as new, and can be forgotten.
+    pub fn full_at(&self) -> Micros {
+        self.full_at_ns.div_ceil(NANOS)
+    }
+
+    /// How many tasks could start between `now` and `until`.
+    pub fn tokens_until(&self, now: Micros, until: Micros) -> u64 {
+        let from_ns = self.full_at_ns.max(now.saturating_mul(NANOS));
+        let until_ns = until.saturating_mul(NANOS).saturating_add(self.headroom_ns);
+        until_ns.checked_sub(from_ns).map_or(0, |span| span / self.interval_ns + 1)
+    }
+
+    pub fn spend(&mut self, now: Micros) {
+        let now_ns = now.saturating_mul(NANOS);
+        if now_ns > self.full_at_ns.saturating_add(self.lateness_ns) {
+            self.full_at_ns = now_ns;
+        }
+        self.full_at_ns = self.full_at_ns.saturating_add(self.interval_ns);
+    }
+
+    /// Takes back the token of a task that is known not to have started.
+    pub fn refund(&mut self) {
+        self.full_at_ns = self.full_at_ns.saturating_sub(self.interval_ns);
+    }
+
+    /// A task whose token was spent earlier has only now started, so its token counts from now.
+    pub fn postpone(&mut self, started: Micros) {
+        let started_ns = started.saturating_mul(NANOS);
+        self.full_at_ns = self.full_at_ns.max(started_ns.saturating_add(self.interval_ns));
+    }
+
+    /// Whether an empty bucket takes so long to fill that a crash must not forget a spend. A faster
+    /// one fills while the next owner waits for the last one's lease to end.
+    pub fn is_slow(&self) -> bool {
+        self.headroom_ns.saturating_add(self.interval_ns) > 3 * SECOND / 2 * NANOS
+    }
+
+    pub fn spent(&self) -> Spent {
+        Spent { full_at_ns: self.full_at_ns, interval_ns: self.interval_ns }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    const START: Micros = 1_800_000_000 * SECOND;
+    const DAY: Micros = 86_400 * SECOND;
+
+    fn random_rate(random: &mut StdRng) -> Rate {
+        let per = [SECOND, 60 * SECOND, DAY][random.random_range(0..3)];
+        let count = [1, 7, 100, 5000][random.random_range(0..4)];
+        let default_burst = (count * SECOND / per / 10).max(1);
+        Rate { count, per, burst: [1, 5, default_burst][random.random_range(0..3)] }
+    }
+
+    #[test]
+    fn no_window_sees_more_than_the_rate_and_the_burst_across_pauses_and_restarts() {
+        for seed in 0..60 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let rate = random_rate(&mut random);
+            let (mut now, mut starts) = (START, Vec::new());
+            let mut limiter = Limiter::new(rate, Spent::default(), now);
+            for _ in 0..4 * rate.count + 50 {
+                now = now.max(limiter.ready_at());
+                if random.random_ratio(1, 2 * rate.count as u32 + 5) {
+                    now += random.random_range(0..rate.per);
+                    limiter = Limiter::new(rate, limiter.spent(), now);
+                }
+                limiter.spend(now);
+                starts.push(now + random.random_range(0..15 * MILLISECOND));
+            }
+            starts.sort_unstable();
+            let allowed = (rate.count + rate.burst) as usize;
+            for (first, one_too_many) in starts.iter().zip(starts.iter().skip(allowed)) {
+                assert!(one_too_many - first > rate.per, "seed {seed}: {rate:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_backlog_gets_95_percent_of_the_rate_despite_a_coarse_timer() {
+        for seed in 0..60 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let rate = random_rate(&mut random);
+            let mut limiter = Limiter::new(rate, Spent::default(), START);
+            let (mut now, mut started) = (START, 0);
+            while now < START + 5 * rate.per {
+                while limiter.is_ready(now) {
+                    limiter.spend(now);
+                    started += 1;
+                }
+                now = limiter.ready_at() + random.random_range(0..3 * MILLISECOND);
+            }
+            assert!(started * 100 >= 5 * rate.count * 95, "seed {seed}: {started} at {rate:?}");
+        }
+    }
+
+    #[test]
+    fn a_faster_rate_takes_effect_at_once() {
+        let mut limiter =
+            Limiter::new(Rate { count: 1, per: DAY, burst: 1 }, Spent::default(), START);
+        limiter.spend(START);
+        assert_eq!(limiter.tokens_until(START, START + SECOND), 0);
+        let faster =
+            Limiter::new(Rate { count: 10, per: SECOND, burst: 1 }, limiter.spent(), START);
+        assert!(!faster.is_ready(START) && faster.is_ready(START + SECOND / 9));
+    }
+}
