@@ -1,92 +1,113 @@
-//! What a dispatcher tells about itself and its pools.
+//! What a dispatcher tells about itself.
 
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, Weak},
+    time::{Instant, SystemTime, UNIX_EPOCH},
 };
 
-use serde::Serialize;
-use tds_wire::{
-    Name,
-    amqp::BrokerUrls,
-    status::{Observation, PoolStatus},
-};
+use tds_wire::{Name, amqp::BrokerUrls, status::ArchiveHealth};
 use tokio::net::TcpListener;
+
+use crate::{
+    PoolMeter, http, lock, meter::PoolRecord, overview::ProcessAnswer, report::ProcessReport,
+    results::SentResults,
+};
 
 /// One for each dispatcher. Clones share it.
 #[derive(Clone)]
-pub struct Observer(Arc<Mutex<Process>>);
+pub struct Observer(Arc<Shared>);
 
-#[derive(Default, Serialize)]
-struct Process {
-    dispatcher: String,
-    ready: bool,
-    reload_refused: Option<String>,
-    troubles: BTreeMap<Name, String>,
-    unrouted: u64,
+struct Shared {
+    process: Mutex<ProcessReport>,
+    pools: Mutex<BTreeMap<Name, Weak<Mutex<PoolRecord>>>>,
+    sent: Arc<Mutex<SentResults>>,
 }
 
 impl Observer {
     pub fn new(dispatcher: impl Into<String>) -> Self {
-        Self(Arc::new(Mutex::new(Process { dispatcher: dispatcher.into(), ..Process::default() })))
+        let process = ProcessReport {
+            dispatcher: dispatcher.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_unix_ms: unix_ms(),
+            ..ProcessReport::default()
+        };
+        Self(Arc::new(Shared {
+            process: Mutex::new(process),
+            pools: Mutex::default(),
+            sent: Arc::default(),
+        }))
     }
 
-    /// Serves HTTP until the future is dropped.
+    /// Serves HTTP until the future is dropped. The broker is needed only to ask other dispatchers
+    /// and to look at result queues.
     pub fn serve_http(
         &self,
         listener: TcpListener,
-        _broker: BrokerUrls,
+        broker: BrokerUrls,
     ) -> impl Future<Output = io::Result<()>> + Send + use<> {
-        axum::serve(listener, crate::http::router(self.clone())).into_future()
+        axum::serve(listener, http::router(self.clone(), broker)).into_future()
     }
 
     pub fn set_ready(&self, ready: bool) {
-        self.process().ready = ready;
+        lock(&self.0.process).ready = ready;
     }
 
+    /// `None` once the file is in force again.
     pub fn set_reload_refused(&self, reason: Option<String>) {
-        self.process().reload_refused = reason;
+        lock(&self.0.process).reload_refused = reason;
     }
 
+    /// Why this dispatcher cannot run the pool, or `None` once it can.
     pub fn set_pool_trouble(&self, pool: &Name, trouble: Option<String>) {
+        let troubles = &mut lock(&self.0.process).pool_troubles;
         match trouble {
-            Some(trouble) => self.process().troubles.insert(pool.clone(), trouble),
-            None => self.process().troubles.remove(pool),
+            Some(trouble) => troubles.insert(pool.clone(), trouble),
+            None => troubles.remove(pool),
         };
+    }
+
+    pub fn set_archive(&self, health: ArchiveHealth) {
+        lock(&self.0.process).archive = health.stores;
     }
 
     /// Counts tasks that were rejected for naming no usable pool.
     pub fn count_unrouted(&self, tasks: u64) {
-        self.process().unrouted += tasks;
+        lock(&self.0.process).unrouted += tasks;
     }
 
-    pub fn own(&self, _pool: &Name) -> PoolMeter {
-        PoolMeter(())
+    /// The pool's series appear with the meter's first update, and go when it is dropped.
+    pub fn own(&self, pool: &Name) -> PoolMeter {
+        let owner = lock(&self.0.process).dispatcher.clone();
+        let record = Arc::new(Mutex::new(PoolRecord::new(owner, Instant::now())));
+        let mut pools = lock(&self.0.pools);
+        pools.retain(|_, record| record.strong_count() > 0);
+        pools.insert(pool.clone(), Arc::downgrade(&record));
+        PoolMeter { record, sent: self.0.sent.clone() }
     }
 
+    /// For `Reply::process`.
     pub fn process_report(&self) -> serde_json::Value {
-        serde_json::json!(*self.process())
+        serde_json::json!(self.answer())
     }
 
-    pub(crate) fn is_ready(&self) -> bool {
-        self.process().ready
+    pub(crate) fn answer(&self) -> ProcessAnswer {
+        ProcessAnswer { process: self.process(), results_sent: lock(&self.0.sent).totals() }
     }
 
-    fn process(&self) -> MutexGuard<'_, Process> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn process(&self) -> ProcessReport {
+        lock(&self.0.process).clone()
+    }
+
+    /// Copies, made one at a time, so that a slow reader never holds up a pool.
+    pub(crate) fn owned_pools(&self) -> impl Iterator<Item = PoolRecord> + use<> {
+        let pools: Vec<_> = lock(&self.0.pools).values().cloned().collect();
+        pools.into_iter().filter_map(|record| record.upgrade()).map(|record| lock(&record).clone())
     }
 }
 
-/// Held by a pool's owner. Dropping it withdraws the pool's series.
-pub struct PoolMeter(());
-
-impl PoolMeter {
-    pub fn record(&self, _observations: &[Observation]) {}
-
-    pub fn update(&self, _status: PoolStatus) {}
-
-    pub fn report(&self, status: PoolStatus) -> serde_json::Value {
-        serde_json::json!({ "status": status })
-    }
+/// The time now, in milliseconds since the Unix epoch.
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

@@ -35,10 +35,12 @@ pub struct PoolStatus {
     pub rate_limit_per_sec: Option<f64>,
     /// The time from a forward to its confirm, smoothed.
     pub round_trip_secs: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<GroupStatus>,
     /// How many domains have a task or a pause.
     pub domain_count: usize,
     /// At most [`Self::MAX_DOMAINS`]: the one asked for, else those with the most tasks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub domains: Vec<DomainStatus>,
 }
 

@@ -1,0 +1,173 @@
+//! From what was counted to what is reported.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    time::{Duration, Instant},
+};
+
+use tds_wire::status::{DomainStatus, GroupStatus, PoolStatus};
+
+use super::{
+    DomainRecord, PoolRecord,
+    recent::{Activity, WINDOW_SECS},
+    wanted::wanted_slots,
+};
+use crate::{
+    diagnosis::{self, Standing},
+    report::{Diagnosis, DomainReport, Flow, GroupReport, PoolReport, ShadowReport},
+};
+
+/// Whether slots are busy is judged over less time than rates, to follow a change quickly.
+const BUSY_WINDOW_SECS: u64 = 2;
+/// Tasks shorter than this are over between two looks, so their run times tell how busy slots are.
+const SHORT_RUN_SECS: f64 = 0.25;
+/// A domain with no tasks is listed for this long after its last one.
+const LISTED_FOR: Duration = Duration::from_secs(60);
+/// A queue that never emptied for this long is no passing burst.
+const STANDS_AFTER: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) start: Duration,
+    secs: f64,
+}
+
+impl Window {
+    pub(super) fn rate(self, count: u64) -> f64 {
+        count as f64 / self.secs
+    }
+
+    fn flow(self, activity: &Activity) -> Flow {
+        Flow {
+            arrived_per_sec: self.rate(activity.arrived),
+            dispatched_per_sec: self.rate(activity.dispatched),
+            ended_per_sec: self.rate(activity.ended),
+            wait_p99_secs: activity.waits.quantile(0.99),
+            mean_run_secs: (activity.ended > 0).then(|| activity.run_secs / activity.ended as f64),
+        }
+    }
+}
+
+impl PoolRecord {
+    pub(super) fn window(&self, now: Duration, secs: u64) -> Window {
+        let start = Duration::from_secs(now.as_secs().saturating_sub(secs));
+        let length = now.saturating_sub(start.max(self.active_since));
+        Window { start, secs: length.as_secs_f64().max(1.0) }
+    }
+
+    /// The report on the latest status, once there is one.
+    pub(crate) fn report(&self, now: Instant) -> Option<PoolReport> {
+        Some(self.report_on(self.status.clone()?, now))
+    }
+
+    /// The report on a fresh status, which may list only the domain that was asked for.
+    pub(crate) fn answer(&mut self, status: PoolStatus, now: Instant) -> PoolReport {
+        let mut report = self.report_on(status.clone(), now);
+        if status.domains.len() >= status.domain_count.min(PoolStatus::MAX_DOMAINS) {
+            self.update(status, now);
+        } else if let Some(whole) = self.report(now) {
+            report.diagnosis = whole.diagnosis;
+        }
+        report
+    }
+
+    fn report_on(&self, mut status: PoolStatus, now: Instant) -> PoolReport {
+        let now = self.clock(now);
+        let window = self.window(now, WINDOW_SECS);
+        let activity = self.recent.since(window.start);
+        let flow = window.flow(&activity);
+        let groups = mem::take(&mut status.groups);
+        let groups = groups.into_iter().map(|group| self.group_report(group, &flow, now)).collect();
+        let domains = self.domain_reports(&mut status, &activity, now);
+        let (owner, diagnosis) = (self.owner.clone(), Diagnosis::default());
+        let mut report = PoolReport { status, owner, flow, diagnosis, groups, domains };
+        report.diagnosis = diagnosis::diagnose(&report, &self.standing(now));
+        report
+    }
+
+    fn standing(&self, now: Duration) -> Standing {
+        let stands = |since: Option<Duration>| since.is_some_and(|at| at + STANDS_AFTER <= now);
+        let groups = self.groups.iter().filter(|(_, group)| stands(group.backlog_since));
+        Standing {
+            unread: stands(self.unread_since),
+            groups: groups.map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
+    fn group_report(&self, status: GroupStatus, pool: &Flow, now: Duration) -> GroupReport {
+        let activity_in = |window: Window| {
+            let record = self.groups.get(&status.group);
+            record.map(|record| record.recent.since(window.start)).unwrap_or_default()
+        };
+        let (window, lately) = (self.window(now, WINDOW_SECS), self.window(now, BUSY_WINDOW_SECS));
+        let activity = activity_in(window);
+        let sdk_slots: u64 = status.sdk_workers.iter().map(|worker| u64::from(worker.slots)).sum();
+        let slots = sdk_slots + u64::from(status.plain_slots);
+        let busy_slots = match status.run_secs {
+            Some(run_secs) if run_secs < SHORT_RUN_SECS && status.running > 0 => {
+                activity_in(lately).run_secs / lately.secs
+            }
+            _ => status.running as f64,
+        };
+        // What came in either went through or piled up. Tasks that a limit holds do neither.
+        let arrivals = (activity.ended as f64 + activity.demand_growth) / window.secs;
+        let arrivals = arrivals.clamp(0.0, pool.arrived_per_sec);
+        GroupReport {
+            workers: status.sdk_workers.len() as u64 + u64::from(status.plain_workers),
+            slots,
+            busy_slots: busy_slots.min(slots as f64),
+            wanted_slots: wanted_slots(&status, slots, arrivals),
+            ended_per_sec: window.rate(activity.ended),
+            status,
+        }
+    }
+
+    fn domain_reports(
+        &self,
+        status: &mut PoolStatus,
+        pool: &Activity,
+        now: Duration,
+    ) -> Vec<DomainReport> {
+        let mut sources: BTreeMap<_, (Option<DomainStatus>, Option<&DomainRecord>)> = status
+            .domains
+            .drain(..)
+            .map(|backlog| (backlog.domain.clone(), (Some(backlog), None)))
+            .collect();
+        for (name, record) in self.domains.named() {
+            let is_listed = record.recent.quiet_for(now) < LISTED_FOR || record.shadow_peak > 0;
+            if is_listed || sources.contains_key(name) {
+                sources.entry(name.clone()).or_default().1 = Some(record);
+            }
+        }
+        let window = self.window(now, WINDOW_SECS);
+        // Few long tasks end inside the window, so the slots that they hold say more.
+        let by_slots_held = pool.ended <= status.in_flight;
+        let mut reports = Vec::new();
+        for (domain, (backlog, record)) in sources {
+            let activity = record.map(|record| record.recent.since(window.start));
+            let (part, whole) = if by_slots_held {
+                (backlog.as_ref().map(|backlog| backlog.in_flight as f64), status.in_flight as f64)
+            } else {
+                (activity.as_ref().map(|activity| activity.run_secs), pool.run_secs)
+            };
+            reports.push(DomainReport {
+                domain,
+                share: part.filter(|_| whole > 0.0).map_or(0.0, |part| part / whole),
+                flow: activity.map(|activity| window.flow(&activity)),
+                backlog,
+                shadow: record.and_then(shadow_report),
+            });
+        }
+        reports.sort_by(|a, b| b.share.total_cmp(&a.share).then(b.waiting().cmp(&a.waiting())));
+        reports
+    }
+}
+
+fn shadow_report(record: &DomainRecord) -> Option<ShadowReport> {
+    (record.shadow_peak > 0).then_some(ShadowReport {
+        allowed: record.shadow.allowed,
+        throttled: record.shadow.throttled,
+        peak_per_sec: record.shadow_peak,
+    })
+}

@@ -1,0 +1,63 @@
+// The figures of the last two minutes. The dispatcher keeps none, so they begin when the page opens.
+
+import { sum } from "./format.js";
+
+/** @typedef {import("./api").Overview} Overview */
+/** @typedef {import("./api").Pool} Pool */
+/** @typedef {ReturnType<typeof poolFigures> & { results: number, consumed: number }} Figures */
+/** @typedef {{ at: number, figures: Figures }} Sample */
+
+const SPAN_MS = 120000;
+/** The clients' rate is taken over this long, as the dispatcher takes the others. */
+const RATE_SPAN_MS = 10000;
+
+/** @type {Map<string, Sample[]>} */
+let samples = new Map();
+/** @type {{ at: number, total: number }[]} */
+let consumedTotals = [];
+
+/** @param {Pool} pool */
+function poolFigures(pool) {
+  return {
+    input: pool.unread + pool.waiting,
+    dispatched: pool.dispatched_per_sec,
+    queued: sum(pool.groups, (group) => group.queued),
+    ended: pool.ended_per_sec,
+    workers: sum(pool.groups, (group) => group.workers),
+    wait: pool.wait_p99_secs ?? 0,
+  };
+}
+
+/**
+ * @param {number} total
+ * @param {number} at
+ */
+function consumedRate(total, at) {
+  // A total that fell has started again, so what came before it says nothing.
+  consumedTotals = consumedTotals.filter(
+    (earlier) => at - earlier.at <= RATE_SPAN_MS && earlier.total <= total,
+  );
+  consumedTotals.push({ at, total });
+  const [first] = consumedTotals;
+  return at > first.at ? ((total - first.total) * 1000) / (at - first.at) : 0;
+}
+
+/**
+ * @param {Overview} overview
+ * @param {number} at
+ */
+export function remember(overview, at) {
+  const results = sum(overview.clients, (client) => client.waiting);
+  const consumed = consumedRate(sum(overview.clients, (client) => client.consumed), at);
+  samples = new Map(
+    overview.pools.map((pool) => {
+      const kept = samplesOf(pool).filter((sample) => at - sample.at <= SPAN_MS);
+      return [pool.pool, [...kept, { at, figures: { ...poolFigures(pool), results, consumed } }]];
+    }),
+  );
+}
+
+/** @param {Pool} pool */
+export function samplesOf(pool) {
+  return samples.get(pool.pool) ?? [];
+}
