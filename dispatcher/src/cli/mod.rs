@@ -1,10 +1,14 @@
 //! The command line: one module for each command.
 
 mod config;
+mod doctor;
 mod globals;
 mod health;
 mod logging;
+mod status;
+mod table;
 mod terminal;
+mod top;
 
 use std::{io, process::ExitCode};
 
@@ -24,6 +28,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show queues, workers and domains
+    Status(status::Args),
+    /// Show the same, live
+    Top(status::Args),
+    /// Name each pool's bottleneck, and its remedy
+    Doctor(doctor::Args),
     /// Check, show or import settings
     #[command(subcommand)]
     Config(config::Command),
@@ -42,6 +52,9 @@ pub(crate) struct WrongCall(pub(crate) String);
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     logging::start(globals.log_format);
     match command {
+        Command::Status(args) => status::run(&globals, args).await,
+        Command::Top(args) => top::run(&globals, args).await,
+        Command::Doctor(args) => doctor::run(&globals, args).await,
         Command::Config(command) => config::run(&globals, command).await,
         Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {
