@@ -1,14 +1,17 @@
 //! The command line: one module for each command.
 
+mod cancel;
 mod config;
 mod doctor;
 mod globals;
 mod health;
 mod logging;
 mod status;
+mod submit;
 mod table;
 mod terminal;
 mod top;
+mod worker;
 
 use std::{io, process::ExitCode};
 
@@ -34,6 +37,13 @@ enum Command {
     Top(status::Args),
     /// Name each pool's bottleneck, and its remedy
     Doctor(doctor::Args),
+    /// Submit one task, or JSON Lines from standard input
+    Submit(Box<submit::Args>),
+    /// Run tasks
+    #[command(subcommand)]
+    Worker(worker::Command),
+    /// Cancel a waiting, delayed or running task
+    Cancel(cancel::Args),
     /// Check, show or import settings
     #[command(subcommand)]
     Config(config::Command),
@@ -55,6 +65,9 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
         Command::Status(args) => status::run(&globals, args).await,
         Command::Top(args) => top::run(&globals, args).await,
         Command::Doctor(args) => doctor::run(&globals, args).await,
+        Command::Submit(args) => submit::run(&globals, *args).await,
+        Command::Worker(command) => worker::run(&globals, command).await,
+        Command::Cancel(args) => cancel::run(&globals, args).await,
         Command::Config(command) => config::run(&globals, command).await,
         Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {

@@ -1,0 +1,100 @@
+//! The options of `tds submit`, and the task that they describe.
+
+use std::{
+    ffi::OsString,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use tds_client::{Bytes, Priority, Request};
+use tds_wire::{Name, typed};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    pool: Name,
+    /// The input of one task. Without it, each line of standard input is the JSON input of a task
+    pub(super) body: Option<OsString>,
+    /// The tenant to submit for
+    #[arg(long)]
+    pub(super) domain: Name,
+    /// The task's id. Tasks from standard input all get it [default: unique to each task]
+    #[arg(long)]
+    id: Option<String>,
+    /// Print the outputs, in order, in place of the ids, and fail unless every task completes
+    #[arg(long)]
+    pub(super) wait: bool,
+    /// Print one JSON object for each task
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Take all of standard input as the input of one task
+    #[arg(long, conflicts_with = "body")]
+    pub(super) raw: bool,
+    /// high, default or low, among the domain's own tasks
+    #[arg(long, default_value = "default")]
+    priority: Priority,
+    /// The task type, which picks the handler in a worker
+    #[arg(long = "type", value_name = "TYPE")]
+    task_type: Option<String>,
+    /// Start no sooner than this long after arrival, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay, allow_hyphen_values = true)]
+    delay: Option<Duration>,
+    /// Start no sooner than this, such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    not_before: Option<SystemTime>,
+    /// Start no attempt after this: a time with its zone, or a duration from now
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    deadline: Option<SystemTime>,
+    /// A header for the worker; may be repeated
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
+    headers: Vec<(String, String)>,
+    /// The media type of the input [default: application/json for JSON Lines]
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// Names the result queue of --wait: tds.results.NAME.<random>
+    #[arg(long, value_name = "NAME", default_value = "cli")]
+    pub(super) client: Name,
+    /// Fail once the broker has confirmed nothing for this long
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub(super) submit_timeout: Duration,
+}
+
+impl Args {
+    pub(super) fn request(&self, body: Bytes) -> Request<Bytes> {
+        let is_json_lines = self.body.is_none() && !self.raw;
+        let content_type = self.content_type.as_deref().or(is_json_lines.then_some(typed::JSON));
+        let mut request = Request::raw(&self.pool, body).priority(self.priority);
+        request = self.id.iter().fold(request, Request::id);
+        request = self.task_type.iter().fold(request, Request::task_type);
+        request = content_type.into_iter().fold(request, Request::content_type);
+        request = self.delay.into_iter().fold(request, Request::delay);
+        request = self.not_before.into_iter().fold(request, Request::not_before);
+        request = self.deadline.into_iter().fold(request, Request::deadline);
+        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+    }
+}
+
+fn parse_delay(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a duration from 0s to 366 days, with its unit: 500ms, 90s, 2h")
+}
+
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let time = match (humantime::parse_duration(text), text.parse::<jiff::Timestamp>()) {
+        (Ok(from_now), _) => SystemTime::now().checked_add(from_now),
+        (_, Ok(time)) => {
+            Duration::try_from(time.as_duration()).ok().map(|since| UNIX_EPOCH + since)
+        }
+        _ => None,
+    };
+    time.ok_or(
+        "write a time after 1970 with its zone, such as 2030-01-31T09:00:00Z, or a duration from \
+         now, such as 10m",
+    )
+}
+
+fn parse_header(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("write NAME=VALUE"),
+    }
+}
