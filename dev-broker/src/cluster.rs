@@ -11,6 +11,9 @@ use crate::vhost::unique_name;
 use crate::wait::{self, PATIENCE};
 use crate::{Endpoint, Options, Result, command, local_image};
 
+/// A queue whose leader is cut off gets a new one after about this many seconds. The default is 60.
+const NET_TICK: &str = "net_ticktime = 10\n";
+
 /// Three RabbitMQ nodes in Docker, numbered from 0, each with its ports on loopback.
 ///
 /// Its containers and network are removed when the value is dropped or this process ends.
@@ -42,7 +45,7 @@ impl Cluster {
         let network = unique_name();
         let cleanup = Container::cleanup(&network)?;
         let hosts: Vec<_> = (0..Self::SIZE).map(|number| format!("{network}-{number}")).collect();
-        let options = Options { config: peer_discovery(&hosts) + config, tls: None };
+        let options = Options { config: peer_discovery(&hosts) + NET_TICK + config, tls: None };
         let cookie = unique_name();
 
         let mut nodes = Vec::new();

@@ -6,7 +6,8 @@ set -eu
 prefix=$1 tag=$2
 PATH=$PATH:/usr/sbin:/sbin
 
-mkdir -p root/bin root/etc/rabbitmq/conf.d root/tmp root/var/lib/rabbitmq root/var/log/rabbitmq
+mkdir -p root/bin root/etc/rabbitmq/conf.d root/tmp root/usr root/var/lib/rabbitmq root/var/log/rabbitmq
+ln -s ../bin root/usr/bin
 chmod 1777 root/tmp root/var/lib/rabbitmq root/var/log/rabbitmq
 
 programs=
