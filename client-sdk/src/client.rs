@@ -3,8 +3,10 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use tds_wire::{Name, amqp::Connection};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
 use crate::{
     BrokerUrls, Domain, Error, Result, Results, ToBrokerUrls,
@@ -85,7 +87,8 @@ impl Client {
     /// Closes the connections, for all clones, and deletes the queue that served the handles.
     /// Calls and handles that still wait fail with [`Error::Closed`]; confirmed tasks run on.
     ///
-    /// If the program ends without this, that queue expires by itself.
+    /// If the program ends without this, that queue expires by itself. A [`Results`] has a
+    /// connection of its own, and goes on.
     pub async fn close(&self) {
         self.shared.closing.cancel();
         self.shared.background.wait().await;

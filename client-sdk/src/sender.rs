@@ -64,6 +64,7 @@ impl Sender {
             outbox.rewind(!is_missing_exchange(&error));
             if let amqp::Error::AccessRefused(text) = &error {
                 outbox.refuse(&error.clone().into(), |route| refusal_covers(text, route));
+                backoff.pause().await;
                 continue;
             }
             if lock(&self.health).trouble.replace(error.clone()).is_none() {

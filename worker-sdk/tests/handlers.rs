@@ -1,0 +1,92 @@
+//! Handlers and settings, with no broker.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tds_worker::{Context, Failure, FailureKind, Task, Worker};
+
+#[derive(Serialize, Deserialize)]
+struct Double(u32);
+
+impl Task for Double {
+    const POOL: &str = "maths";
+    const TYPE: Option<&str> = Some("double");
+    type Output = u32;
+}
+
+async fn double(Double(number): Double, _: Context) -> Result<u32, Failure> {
+    Ok(number.checked_mul(2).expect("too large"))
+}
+
+fn worker() -> Worker {
+    Worker::new("amqp://unused").handle(double)
+}
+
+#[tokio::test]
+async fn a_panic_is_a_failed_attempt_with_its_message() {
+    let failure = worker().test(&Double(u32::MAX), Context::for_test()).await.unwrap_err();
+    assert_eq!(failure, Failure::retry("the handler panicked: too large"));
+}
+
+#[tokio::test]
+async fn an_input_of_the_wrong_shape_fails_for_good() {
+    let cx = Context::for_test().with_task_type("double");
+    let failure = worker().test_raw("maths", "\"two\"", cx).await.unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::Permanent);
+    assert!(failure.reason().contains("Double: invalid type"), "{failure}");
+}
+
+#[tokio::test]
+async fn an_unknown_type_is_retried_unless_a_raw_handler_takes_the_rest() {
+    let cx = || Context::for_test().with_task_type("halve");
+    let failure = worker().test_raw("maths", "2", cx()).await.unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::Retry);
+    assert!(failure.reason().contains("\"halve\"") && failure.reason().contains("[\"double\"]"));
+
+    let worker = worker().handle_raw("maths", async |_, _| Ok("raw"));
+    assert_eq!(worker.test_raw("maths", "2", cx()).await, Ok("raw".into()));
+    assert_eq!(worker.test(&Double(2), Context::for_test()).await, Ok(4));
+}
+
+#[tokio::test]
+async fn an_output_that_no_message_could_carry_fails_for_good() {
+    let worker = worker().handle_raw("big", async |_, _| Ok(vec![0; (15 << 20) + 1]));
+    let failure = worker.test_raw("big", "", Context::for_test()).await.unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::Permanent);
+}
+
+#[tokio::test]
+async fn a_handler_that_ignores_cancellation_is_dropped_after_the_grace() {
+    let never = async |_, _| std::future::pending::<Result<String, Failure>>().await;
+    let worker = worker().grace(Duration::from_millis(1)).handle_raw("stuck", never);
+    let cx = Context::for_test();
+    cx.cancel_for_test();
+    assert_eq!(
+        worker.test_raw("stuck", "", cx).await,
+        Err(Failure::retry("the handler was stopped"))
+    );
+}
+
+#[test]
+fn the_question_mark_keeps_the_causes_of_an_error() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot load")]
+    struct Load(#[source] std::io::Error);
+    let failure = Failure::from(Load(std::io::Error::other("disk full")));
+    assert_eq!(failure, Failure::retry("cannot load: disk full"));
+}
+
+#[tokio::test]
+async fn a_setting_that_cannot_be_used_is_an_error_before_connecting() {
+    for (worker, reason) in [
+        (worker().slots(0), "1 to 50000"),
+        (worker().group("a.b"), "the group \"a.b\""),
+        (worker().handle(double), "two handlers for the type \"double\""),
+        (worker().handle_raw("no pool", async |input, _| Ok(input)), "the pool \"no pool\""),
+        (Worker::new("amqp://unused"), "no handler"),
+        (Worker::new("user:secret@host").handle(double), "URL is not valid"),
+    ] {
+        let error = worker.run_until(std::future::pending::<()>()).await.unwrap_err().to_string();
+        assert!(error.contains(reason) && !error.contains("secret"), "{error}");
+    }
+}
