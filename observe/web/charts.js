@@ -46,7 +46,8 @@ function draw({ title, key, format, tone }, samples) {
   const latest = samples[samples.length - 1];
   const span = Math.max(latest.at - samples[0].at, LEAST_SPAN_MS);
   const top = ceiling(Math.max(...samples.map((sample) => sample.figures[key])));
-  const x = (/** @type {Sample} */ sample) => (WIDTH * (1 - (latest.at - sample.at) / span)).toFixed(1);
+  const x = (/** @type {Sample} */ sample) =>
+    (WIDTH * (1 - (latest.at - sample.at) / span)).toFixed(1);
   const y = (/** @type {Sample} */ sample) => (HEIGHT * (1 - sample.figures[key] / top)).toFixed(1);
   const line = samples.map((sample) => `${x(sample)},${y(sample)}`).join(" ");
 
@@ -56,12 +57,28 @@ function draw({ title, key, format, tone }, samples) {
     "aria-hidden": "true",
   });
   plot.append(
-    svg("path", { class: "grid", d: `M0 0H${WIDTH}M0 ${HEIGHT / 2}H${WIDTH}M0 ${HEIGHT}H${WIDTH}` }),
-    svg("polygon", { class: "area", points: `${x(samples[0])},${HEIGHT} ${line} ${WIDTH},${HEIGHT}` }),
+    svg("path", {
+      class: "grid",
+      d: `M0 0H${WIDTH}M0 ${HEIGHT / 2}H${WIDTH}M0 ${HEIGHT}H${WIDTH}`,
+    }),
+    svg("polygon", {
+      class: "area",
+      points: `${x(samples[0])},${HEIGHT} ${line} ${WIDTH},${HEIGHT}`,
+    }),
     svg("polyline", { class: "line", points: line }),
   );
-  const caption = el("figcaption", "", el("span", "", title), el("strong", "", format(latest.figures[key])));
-  const scale = el("div", "scale", el("span", "", `last ${time(span / 1000)}`), el("span", "", `top ${format(top)}`));
+  const caption = el(
+    "figcaption",
+    "",
+    el("span", "", title),
+    el("strong", "", format(latest.figures[key])),
+  );
+  const scale = el(
+    "div",
+    "scale",
+    el("span", "", `last ${time(span / 1000)}`),
+    el("span", "", `0 to ${format(top)}`),
+  );
   return el("figure", `card chart ${tone}`, caption, plot, scale);
 }
 

@@ -2,8 +2,8 @@
 
 import { sum } from "./format.js";
 
-/** @typedef {import("./api").Overview} Overview */
-/** @typedef {import("./api").Pool} Pool */
+/** @typedef {import("./api.d.ts").Overview} Overview */
+/** @typedef {import("./api.d.ts").Pool} Pool */
 /** @typedef {ReturnType<typeof poolFigures> & { results: number, consumed: number }} Figures */
 /** @typedef {{ at: number, figures: Figures }} Sample */
 
@@ -49,6 +49,10 @@ function consumedRate(total, at) {
 export function remember(overview, at) {
   const results = sum(overview.clients, (client) => client.waiting);
   const consumed = consumedRate(sum(overview.clients, (client) => client.consumed), at);
+  if (consumedTotals.length === 2) {
+    // One total gives no rate, so the sample before this one had none.
+    for (const kept of samples.values()) kept[kept.length - 1].figures.consumed = consumed;
+  }
   samples = new Map(
     overview.pools.map((pool) => {
       const kept = samplesOf(pool).filter((sample) => at - sample.at <= SPAN_MS);

@@ -4,11 +4,11 @@ import { charts } from "./charts.js";
 import { byId, el, prose, show } from "./dom.js";
 import { counted } from "./format.js";
 import { remember, samplesOf } from "./history.js";
-import { VERDICTS, pipeline, verdict } from "./pipeline.js";
+import { pipeline, verdict, VERDICTS } from "./pipeline.js";
 import { domains, workers } from "./tables.js";
 
-/** @typedef {import("./api").Overview} Overview */
-/** @typedef {import("./api").Pool} Pool */
+/** @typedef {import("./api.d.ts").Overview} Overview */
+/** @typedef {import("./api.d.ts").Pool} Pool */
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 10000;
@@ -22,7 +22,9 @@ let opening = "";
 function chosenPool() {
   const named = (/** @type {string} */ name) => overview.pools.find(({ pool }) => pool === name);
   if (!named(opening)) {
-    const byBacklog = [...overview.pools].sort((a, b) => b.waiting + b.unread - a.waiting - a.unread);
+    const byBacklog = [...overview.pools].sort((a, b) =>
+      b.waiting + b.unread - a.waiting - a.unread
+    );
     opening = byBacklog[0]?.pool ?? "";
   }
   return named(location.hash.slice(1)) ?? named(opening);

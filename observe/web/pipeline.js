@@ -3,16 +3,31 @@
 import { el, prose } from "./dom.js";
 import { counted, number, rate, sum, time } from "./format.js";
 
-/** @typedef {import("./api").Pool} Pool */
-/** @typedef {import("./api").Bottleneck} Bottleneck */
+/** @typedef {import("./api.d.ts").Pool} Pool */
+/** @typedef {import("./api.d.ts").Bottleneck} Bottleneck */
 /** @typedef {import("./history.js").Figures} Figures */
 
 /** @type {Record<Bottleneck, { headline: string, stage: string, mark: string, mood: string }>} */
 export const VERDICTS = {
   clients: { headline: "Work is flowing", stage: "Clients", mark: "sets the pace", mood: "good" },
-  dispatcher: { headline: "The dispatcher is the bottleneck", stage: "Dispatcher", mark: "bottleneck", mood: "warn" },
-  workers: { headline: "Workers are the bottleneck", stage: "Workers", mark: "bottleneck", mood: "warn" },
-  "no-workers": { headline: "Tasks have no workers", stage: "Workers", mark: "missing", mood: "bad" },
+  dispatcher: {
+    headline: "The dispatcher is the bottleneck",
+    stage: "Dispatcher",
+    mark: "bottleneck",
+    mood: "warn",
+  },
+  workers: {
+    headline: "Workers are the bottleneck",
+    stage: "Workers",
+    mark: "bottleneck",
+    mood: "warn",
+  },
+  "no-workers": {
+    headline: "Tasks have no workers",
+    stage: "Workers",
+    mark: "missing",
+    mood: "bad",
+  },
   limit: { headline: "A limit holds tasks back", stage: "Input", mark: "limited", mood: "held" },
   paused: { headline: "Work is paused", stage: "Input", mark: "paused", mood: "held" },
 };
@@ -36,8 +51,16 @@ export function pipeline(pool, now) {
   const held = pool.waiting - pool.runnable;
   const stages = [
     ["Clients", rate(pool.arrived_per_sec), `${counted(pool.domain_count, "domain")} with tasks`],
-    ["Input", number(now.input), held > 0 ? `${number(held)} held` : `oldest ${time(pool.oldest_waiting_secs)}`],
-    ["Dispatcher", rate(now.dispatched), `${number(pool.unread)} unread, ${number(pool.delayed)} delayed`],
+    [
+      "Input",
+      number(now.input),
+      held > 0 ? `${number(held)} held` : `oldest ${time(pool.oldest_waiting_secs)}`,
+    ],
+    [
+      "Dispatcher",
+      rate(now.dispatched),
+      `${number(pool.unread)} unread, ${number(pool.delayed)} delayed`,
+    ],
     ["Worker queue", number(now.queued), counted(pool.groups.length, "group")],
     ["Workers", rate(now.ended), `${number(busy)} of ${counted(slots, "slot")} busy`],
     ["Results", number(now.results), `all clients take ${rate(now.consumed)}`],
@@ -51,6 +74,6 @@ export function pipeline(pool, now) {
       el("strong", "", figure),
       el("span", "detail", detail),
       name === stage ? el("span", "mark", mark) : null,
-    ),
+    )
   );
 }

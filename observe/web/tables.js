@@ -3,9 +3,9 @@
 import { bar, el } from "./dom.js";
 import { counted, number, rate, time } from "./format.js";
 
-/** @typedef {import("./api").Pool} Pool */
-/** @typedef {import("./api").Domain} Domain */
-/** @typedef {import("./api").Group} Group */
+/** @typedef {import("./api.d.ts").Pool} Pool */
+/** @typedef {import("./api.d.ts").Domain} Domain */
+/** @typedef {import("./api.d.ts").Group} Group */
 
 const MAX_ROWS = 20;
 
@@ -29,10 +29,20 @@ function table(columns, rows) {
   const head = el("tr", "", ...columns.map(([title, className]) => el("th", className, title)));
   const body = rows
     .slice(0, MAX_ROWS)
-    .map((cells) => el("tr", "", ...cells.map((cell, index) => el("td", columns[index][1], ...cell))));
+    .map((cells) =>
+      el("tr", "", ...cells.map((cell, index) => el("td", columns[index][1], ...cell)))
+    );
   const parts = [el("table", "", el("thead", "", head), el("tbody", "", ...body))];
   if (rows.length > MAX_ROWS) {
-    parts.push(el("p", "aside", `The first ${MAX_ROWS} are shown. `, el("code", "", "tds status"), " lists more."));
+    parts.push(
+      el(
+        "p",
+        "aside",
+        `The first ${MAX_ROWS} are shown. `,
+        el("code", "", "tds status"),
+        " lists more.",
+      ),
+    );
   }
   return parts;
 }
@@ -59,7 +69,9 @@ function domainRow({ domain, share, flow, backlog }, pool) {
 
 /** @param {Pool} pool */
 export function domains(pool) {
-  if (pool.domains.length === 0) return [el("p", "aside", "No domain has had a task in the last minute.")];
+  if (pool.domains.length === 0) {
+    return [el("p", "aside", "No domain has had a task in the last minute.")];
+  }
   return table(
     [
       ["Domain", "label"],
@@ -80,7 +92,9 @@ function workerRows(group) {
     return [[worker], [host], [number(slots)], [silence === 0 ? "now" : `${time(silence)} ago`]];
   });
   if (group.plain_workers > 0) {
-    rows.push([[counted(group.plain_workers, "plain worker")], ["–"], [`≈ ${number(group.plain_slots)}`], ["now"]]);
+    rows.push([[counted(group.plain_workers, "plain worker")], ["–"], [
+      `≈ ${number(group.plain_slots)}`,
+    ], ["now"]]);
   }
   return rows;
 }
@@ -88,13 +102,17 @@ function workerRows(group) {
 /** @param {Group} group */
 function groupBlock(group) {
   const use = `${number(Math.round(group.busy_slots))} of ${counted(group.slots, "slot")} busy`;
-  const wanted = el("span", group.wanted_slots > group.slots ? "tag warn" : "tag", `${number(group.wanted_slots)} wanted`);
+  const wanted = el(
+    "span",
+    group.wanted_slots > group.slots ? "tag warn" : "tag",
+    `${number(group.wanted_slots)} wanted`,
+  );
   const heading = el("h3", "", el("span", "label", group.group), el("small", "", use), wanted);
   const rows = workerRows(group);
-  const list =
-    rows.length === 0
-      ? [el("p", "aside", "No workers.")]
-      : table([["Worker", "label"], ["Host", "label"], ["Slots", "figure"], ["Seen", "figure"]], rows);
+  const list = rows.length === 0 ? [el("p", "aside", "No workers.")] : table(
+    [["Worker", "label"], ["Host", "label"], ["Slots", "figure"], ["Seen", "figure"]],
+    rows,
+  );
   return el("div", "group", heading, bar(group.busy_slots / Math.max(group.slots, 1)), ...list);
 }
 

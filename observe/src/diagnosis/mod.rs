@@ -104,13 +104,21 @@ fn slow_intake(pool: &PoolReport) -> Verdict {
 
 fn backlog_before_workers(pool: &PoolReport, standing: &Standing) -> Option<Verdict> {
     let stands = |group: &GroupReport| standing.groups.contains(&group.status.group);
-    let is_flooded =
-        |group: &GroupReport| group.backlog() as f64 > group.slots as f64 + group.ended_per_sec;
+    let is_flooded = |group: &GroupReport| {
+        let throughput = if pool.status.passthrough {
+            pool.flow.dispatched_per_sec
+        } else {
+            group.ended_per_sec
+        };
+        group.backlog() as f64 > group.slots as f64 + throughput
+    };
     let piles = pool.groups.iter().filter(|group| group.backlog() > 0);
     let group = piles
         .filter(|group| stands(group) || is_flooded(group))
         .max_by_key(|group| group.backlog())?;
-    if !has_room(group) {
+    if pool.status.passthrough {
+        Some(busy_consumers(pool, group))
+    } else if !has_room(group) {
         Some(busy_workers(group))
     } else if pool.status.waiting.saturating_sub(pool.status.runnable) > group.backlog() {
         // The few tasks that a limit has just let go are no pile.
@@ -162,6 +170,26 @@ fn busy_workers(group: &GroupReport) -> Verdict {
     }
 }
 
+/// A passthrough pool sees neither slots nor run times, only how fast its queue is emptied.
+fn busy_consumers(pool: &PoolReport, group: &GroupReport) -> Verdict {
+    let taken = pool.flow.dispatched_per_sec;
+    let needed = pool.flow.arrived_per_sec + group.backlog() as f64 / DRAIN_SECS;
+    let more = (group.workers as f64 * (needed / taken - 1.0)).ceil() as u64;
+    Verdict {
+        bottleneck: Bottleneck::Workers,
+        evidence: format!(
+            "The passthrough queue has {} taking {}, and {} ready to start.",
+            counted(group.workers, "worker"),
+            rate(taken),
+            counted(group.backlog(), "task")
+        ),
+        advice: format!(
+            "Add {} to keep up and clear the backlog within {DRAIN_SECS} s.",
+            counted(if taken > 0.0 { more.max(1) } else { group.workers }, "worker")
+        ),
+    }
+}
+
 fn starved_workers(pool: &PoolReport, group: &GroupReport) -> Verdict {
     let round_trip = time(pool.status.round_trip_secs);
     let advice = match pool.status.throttle_ahead_secs {
@@ -188,13 +216,9 @@ fn keeping_up(pool: &PoolReport) -> Verdict {
     } else {
         format!("Nothing to fix. Clients can submit more than {}.", rate(pool.flow.arrived_per_sec))
     };
-    Verdict {
-        bottleneck: Bottleneck::Clients,
-        evidence: format!(
-            "No backlog: tasks arrive at {} and keep {busy:.0} of {} busy.",
-            rate(pool.flow.arrived_per_sec),
-            counted(slots, "slot")
-        ),
-        advice,
+    let mut evidence = format!("No backlog: tasks arrive at {}", rate(pool.flow.arrived_per_sec));
+    if slots > 0 {
+        evidence += &format!(" and keep {busy:.0} of {} busy", counted(slots, "slot"));
     }
+    Verdict { bottleneck: Bottleneck::Clients, evidence: evidence + ".", advice }
 }

@@ -4,7 +4,7 @@ use tds_wire::Name;
 
 use crate::{
     report::{DomainReport, GroupReport, PoolReport},
-    words::{counted, percent, time},
+    words::{counted, percent},
 };
 
 /// A smaller backlog is no flood.
@@ -53,12 +53,11 @@ pub(super) fn all(pool: &PoolReport, noisy: &[Name]) -> Vec<String> {
 
 fn noisy_domain(pool: &PoolReport, domain: &DomainReport) -> String {
     format!(
-        "The domain {} is noisy: it has {} of the {} waiting tasks, the oldest for {}, and takes {} \
-         of worker time. Others still get their share; max_backlog or rate_limit would curb it.",
+        "The domain {} is noisy: it has {} of the {} waiting tasks and {} of worker time. \
+         Others still get their share; max_backlog or rate_limit would curb it.",
         domain.domain,
         domain.waiting(),
         pool.status.waiting,
-        time(domain.backlog.as_ref().map_or(0.0, |backlog| backlog.oldest_waiting_secs)),
         percent(domain.share),
     )
 }

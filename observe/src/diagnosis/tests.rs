@@ -264,3 +264,11 @@ fn asking_about_one_domain_does_not_change_the_verdict() {
     pool.domains.pop();
     assert_eq!(record.answer(pool, now).diagnosis.bottleneck, Bottleneck::Paused);
 }
+
+#[test]
+fn a_passthrough_pool_is_advised_in_workers() {
+    let mut pool = PoolStatus { passthrough: true, ..idle_pool() };
+    (pool.groups[0].sdk_workers, pool.groups[0].plain_workers) = (Vec::new(), 2);
+    add_domain(&mut pool, "acme", [0, 600, 0]);
+    assert_verdict(&play(&traffic(40, 20), &pool), Bottleneck::Workers, "Add 4 workers");
+}

@@ -17,10 +17,14 @@ use crate::{
 
 pub(crate) fn render(observer: &Observer, clients: &[ClientReport]) -> prometheus::Result<String> {
     let mut out = Families::default();
-    add_process(&mut out, &observer.process());
+    let process = observer.process();
+    add_process(&mut out, &process);
     for record in observer.owned_pools() {
         if let Some(report) = record.report(Instant::now()) {
             pool::add(&mut out, &record, &report);
+            if !process.pool_troubles.contains_key(&report.status.pool) {
+                out.gauge(POOL_TROUBLE, &[("pool", &report.status.pool)], 0);
+            }
         }
     }
     for ClientReport { client, waiting, consumed } in clients {
