@@ -1,4 +1,4 @@
-# One RabbitMQ node and one dispatcher, with their ports on loopback:
+# One RabbitMQ node, one dispatcher, Prometheus and Grafana, with their ports on loopback:
 #   docker compose -f docker/compose.yaml up
 services:
   rabbitmq:
@@ -22,6 +22,34 @@ services:
     depends_on:
       rabbitmq: { condition: service_healthy }
 
+  prometheus:
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./monitoring/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ../dashboards/prometheus:/etc/tds:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+  grafana:
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}
+    environment:
+      # Anyone who reaches the port may look. Editing takes Grafana's own login.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/tds/dashboards/throughput.json
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./monitoring/grafana-datasource.yaml:/etc/grafana/provisioning/datasources/tds.yaml:ro
+      - ./monitoring/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/tds.yaml:ro
+      - ../dashboards/grafana:/etc/tds/dashboards:ro
+      - grafana:/var/lib/grafana
+    depends_on: [prometheus]
+    restart: unless-stopped
+
 volumes:
   archive:
+  grafana:
+  prometheus:
   rabbitmq:
