@@ -13,6 +13,7 @@
 mod amqp;
 mod client;
 mod dispatcher;
+mod metrics;
 mod process;
 mod system;
 pub(crate) mod tools;
@@ -22,6 +23,7 @@ mod worker;
 pub(crate) use amqp::{Amqp, Message, text};
 pub(crate) use client::{PlainClient, Task, TaskResult};
 pub(crate) use dispatcher::{Dispatcher, Response, http_get};
+pub(crate) use metrics::Metrics;
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use process::{Output, Process};
 pub(crate) use system::System;
