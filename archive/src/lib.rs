@@ -1,1 +1,22 @@
-//! The searchable task archive of tds.
+//! The archive of tds: a record of every finished task, kept in a store and searchable.
+//!
+//! Pools publish finished tasks to durable queues. The [`Archiver`] drains those into stores, and
+//! acknowledges a record only once its store has it. A [`Shelf`] is what one domain has of one
+//! kind of record in a file or object store: it can be searched and erased.
+
+mod error;
+mod ledger;
+mod query;
+mod record;
+mod service;
+mod shelf;
+mod store;
+mod time;
+
+pub use error::{Error, Result};
+pub use ledger::{Location, check, locate, relocate};
+pub use query::{InvalidQuery, Query};
+pub use record::{AttemptRecord, History, Visibility};
+pub use service::{Archiver, Health};
+pub use shelf::{Erased, Search, Shelf, Unreadable};
+pub use time::{InvalidTime, Time};

@@ -89,9 +89,14 @@ impl ArchiveTarget {
 
     /// The queue in which these records wait for their store.
     pub fn queue(&self) -> String {
-        match &self.domain {
-            Some(domain) => format!("tds.archive.{}.{domain}", self.kind.as_str()),
-            None => format!("tds.archive.{}", self.kind.as_str()),
+        Self::queue_of(self.kind, self.domain.as_ref())
+    }
+
+    /// The same, for a target that the file may no longer have.
+    pub fn queue_of(kind: ArchiveKind, domain: Option<&Name>) -> String {
+        match domain {
+            Some(domain) => format!("tds.archive.{}.{domain}", kind.as_str()),
+            None => format!("tds.archive.{}", kind.as_str()),
         }
     }
 

@@ -1,0 +1,54 @@
+//! The service in each dispatcher that drains the archive's queues into their stores.
+
+mod batch;
+mod feed;
+mod health;
+mod merger;
+mod plan;
+mod session;
+
+use std::sync::Arc;
+
+use tds_config::Config;
+use tds_wire::amqp::BrokerUrls;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::health::Health;
+use self::session::Supervisor;
+
+/// Any number may run against one broker. While the archive has never been used and is disabled,
+/// it holds no connection and does no work.
+pub struct Archiver {
+    health: Health,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Archiver {
+    /// Follows `config`, and reconnects by itself. Needs a tokio runtime.
+    pub fn start(urls: BrokerUrls, config: watch::Receiver<Arc<Config>>) -> Self {
+        let (health, stop, tasks) =
+            (Health::default(), CancellationToken::new(), TaskTracker::new());
+        let supervisor = Supervisor::new(urls, config, health.clone(), tasks.clone());
+        tasks.spawn(stop.clone().run_until_cancelled_owned(supervisor.run()));
+        Self { health, stop, tasks }
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Writes the records in hand, for a few seconds at most. All others stay in the broker.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+impl Drop for Archiver {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}

@@ -1,0 +1,256 @@
+use std::{
+    fs,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+};
+
+use tempfile::TempDir;
+
+use super::{scan::Scan, *};
+use crate::{
+    Query, Time, Visibility,
+    record::tests::finished,
+    store::{Chunk, Store},
+    time::{DAY_US, HOUR_US, SECOND_US},
+};
+
+const KIND: ArchiveKind = ArchiveKind::History;
+
+/// So many hours into a day that is long over.
+fn hour(hours: f64) -> Time {
+    "2020-02-02".parse::<Time>().unwrap().plus((hours * HOUR_US as f64) as i64)
+}
+
+fn day() -> Date {
+    hour(0.0).civil().date()
+}
+
+struct Fixture {
+    directory: TempDir,
+    shelf: Shelf,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let directory = tempfile::Builder::new().prefix("an archive é").tempdir().unwrap();
+        let shelf = Self::shelf_in(&directory, "eu:Acme");
+        Self { directory, shelf }
+    }
+
+    fn shelf_in(directory: &TempDir, domain: &str) -> Shelf {
+        let uri = format!("file://{}", directory.path().display());
+        Shelf::open(&uri, &Options::default(), KIND, &domain.parse().unwrap()).unwrap()
+    }
+
+    /// One batch of tasks, each with its uid as its id.
+    async fn write(&self, tasks: impl IntoIterator<Item = (u64, Time)>) {
+        let line = |(uid, closed): (u64, _)| finished(uid.into(), &uid.to_string(), closed);
+        self.write_lines(tasks.into_iter().map(|task| Line::of(KIND, &line(task)))).await;
+    }
+
+    async fn write_lines(&self, lines: impl Iterator<Item = Line>) {
+        let lines = lines.map(|line| ("eu:Acme".parse().unwrap(), line)).collect();
+        for chunk in Chunk::split(KIND, lines) {
+            self.shelf.bucket.write(&chunk).await.unwrap();
+        }
+    }
+
+    async fn search(&self, query: &str) -> (Vec<Visibility>, Search) {
+        let mut search = self.shelf.search(query.parse::<Query>().unwrap()).await.unwrap();
+        let mut found = Vec::new();
+        while let Some(json) = search.next().await.unwrap() {
+            found.push(Visibility::parse(&json).unwrap());
+        }
+        (found, search)
+    }
+
+    async fn ids(&self, query: &str) -> Vec<u64> {
+        let (found, search) = self.search(query).await;
+        assert!(search.unreadable().is_empty(), "{:?}", search.unreadable());
+        found.iter().map(|task| task.id.parse().unwrap()).collect()
+    }
+
+    async fn files(&self) -> Vec<PathBuf> {
+        let objects = self.shelf.objects(day()).await.unwrap();
+        objects.iter().map(|object| self.shelf.bucket.on_disk(&object.path).unwrap()).collect()
+    }
+
+    /// Whatever any marker says.
+    async fn stored_records(&self) -> usize {
+        let json = |file| codec::decode(&fs::read(file).unwrap(), None).unwrap();
+        self.files().await.into_iter().map(|file| codec::lines(&json(file)).count()).sum()
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_task_shows_once_across_objects_hours_and_days() {
+    let archive = Fixture::new();
+    archive.write([(1, hour(1.0)), (2, hour(1.5)), (3, hour(2.0))]).await;
+    archive.write([(1, hour(1.0)), (2, hour(1.6)), (3, hour(30.0)), (4, hour(0.5))]).await;
+    let (found, _) = archive.search("").await;
+    let found: Vec<_> = found.iter().map(|task| (task.id.as_str(), task.close_time)).collect();
+    assert_eq!(found, [("3", hour(30.0)), ("2", hour(1.6)), ("1", hour(1.0)), ("4", hour(0.5))]);
+    assert_eq!(archive.ids("id = '3'").await, [3]);
+}
+
+#[tokio::test]
+async fn an_answer_of_several_pages_is_whole_and_in_order() {
+    let archive = Fixture::new();
+    // Objects overlap in time, and many tasks close in the same microsecond.
+    for part in 0..3 {
+        let closed = |uid: u64| hour(1.0).plus((uid / 100).cast_signed() * SECOND_US);
+        archive.write((part..4000).step_by(3).map(|uid| (uid, closed(uid)))).await;
+    }
+    let (found, search) = archive.search("").await;
+    assert!(search.objects_read() > 3, "it took only one page");
+    assert!(found.iter().map(|task| task.id.parse::<u64>().unwrap()).eq((0..4000).rev()));
+}
+
+#[tokio::test]
+async fn a_search_reads_only_the_objects_of_its_hour_or_its_id() {
+    let archive = Fixture::new();
+    archive.write((0..96).map(|uid| (uid, hour(uid as f64 / 2.0)))).await;
+    let one_hour = "close_time >= '2020-02-02 05:00' AND close_time < '2020-02-02 06:00'";
+    for (query, records) in [(one_hour, 2), ("id = '77' AND attempts = 1", 1)] {
+        let (found, search) = archive.search(query).await;
+        assert_eq!((found.len(), search.objects_read()), (records, 1), "{query}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_object_is_named_and_left_alone_and_the_others_are_read() {
+    let archive = Fixture::new();
+    archive.write([(1, hour(1.0))]).await;
+    let damaged = archive.files().await.remove(0);
+    fs::write(&damaged, "not what was written").unwrap();
+    archive.write([(2, hour(1.1))]).await;
+    archive.write([(3, hour(1.2))]).await;
+    assert_eq!(archive.shelf.tidy(day(), Time::now()).await.unwrap().len(), 1);
+    for (query, records) in [("", 2), ("id = '1'", 0)] {
+        let (found, search) = archive.search(query).await;
+        let named: Vec<_> = search.unreadable().iter().map(|one| one.object.clone()).collect();
+        assert_eq!((found.len(), named), (records, vec![format!("file://{}", damaged.display())]));
+    }
+}
+
+#[tokio::test]
+async fn an_object_under_another_name_is_searched_and_erased_too() {
+    let archive = Fixture::new();
+    archive.write([(1, hour(1.0)), (2, hour(1.5))]).await;
+    let file = archive.files().await.remove(0);
+    fs::rename(&file, file.with_file_name("restored.jsonl.zst")).unwrap();
+    assert_eq!(archive.ids("id = '1'").await, [1]);
+    archive.shelf.erase(hour(1.2)).await.unwrap();
+    assert_eq!((archive.ids("").await, archive.stored_records().await), (vec![2], 1));
+}
+
+#[tokio::test]
+async fn small_objects_merge_by_the_hour_and_a_quiet_day_as_a_whole() {
+    let archive = Fixture::new();
+    for uid in [0, 1, 2, 3, 4, 5, 5] {
+        archive.write([(uid, hour(uid as f64 / 3.0 + 0.1))]).await;
+    }
+    for (now, objects) in [(hour(1.9), 2), (hour(23.0), 2), (hour(25.0), 1)] {
+        archive.shelf.tidy(day(), now).await.unwrap();
+        assert_eq!((archive.files().await.len(), archive.stored_records().await), (objects, 6));
+        assert_eq!(archive.ids("").await, [5, 4, 3, 2, 1, 0]);
+    }
+    assert!(archive.shelf.untidy_days().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_large_object_is_not_rewritten_for_a_few_more_records() {
+    let archive = Fixture::new();
+    archive.write((0..1000).map(|uid| (uid, hour(1.0)))).await;
+    let large = archive.files().await.remove(0);
+    for uid in 1000..1003 {
+        archive.write([(uid, hour(1.1))]).await;
+    }
+    archive.shelf.tidy(day(), hour(1.2)).await.unwrap();
+    assert!(large.exists() && archive.files().await.len() == 2);
+    archive.shelf.tidy(day(), hour(2.0)).await.unwrap();
+    assert_eq!(archive.files().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_scan_finds_the_successor_of_objects_merged_under_it() {
+    let archive = Fixture::new();
+    archive.write([(1, hour(1.0)), (2, hour(2.0))]).await;
+    let mut scan = Scan::new(&archive.shelf, day());
+    assert_eq!(scan.next().await.unwrap().unwrap().len(), 2);
+    archive.shelf.tidy(day(), Time::now()).await.unwrap();
+    assert_eq!(scan.next().await.unwrap().unwrap()[0].content.unwrap().records, 2);
+    assert!(scan.next().await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn searches_beside_two_mergers_miss_nothing() {
+    let archive = Fixture::new();
+    let (written, is_over) = (AtomicU64::new(0), AtomicBool::new(false));
+    let writer = async {
+        for uid in 0..40u64 {
+            archive.write([(uid, hour(1.0).plus(uid.cast_signed()))]).await;
+            written.store(uid + 1, Ordering::SeqCst);
+            let merge = || archive.shelf.tidy(day(), hour(1.5));
+            futures::future::try_join(merge(), merge()).await.unwrap();
+        }
+        is_over.store(true, Ordering::SeqCst);
+    };
+    let reader = async {
+        while !is_over.load(Ordering::SeqCst) {
+            let known = written.load(Ordering::SeqCst);
+            let ids = archive.ids("").await;
+            assert!((0..known).all(|uid| ids.contains(&uid)), "{ids:?} of {known}");
+        }
+    };
+    tokio::join!(writer, reader);
+    assert_eq!(archive.ids("").await.len(), 40);
+}
+
+#[tokio::test]
+async fn erasing_takes_exactly_the_records_before_the_time_and_of_the_domain() {
+    let archive = Fixture::new();
+    archive.write([(1, hour(0.5)), (2, hour(1.5).plus(-1)), (3, hour(1.5)), (4, hour(2.0))]).await;
+    let namesake = Fixture::shelf_in(&archive.directory, "eu:acme");
+    assert_eq!(namesake.erase(Time::MAX).await.unwrap().records, 0);
+    assert_eq!(archive.shelf.erase(hour(1.5)).await.unwrap().records, 2);
+    assert_eq!((archive.ids("").await, archive.stored_records().await), (vec![4, 3], 2));
+
+    let half_written = archive.files().await[0].with_extension("zst#1");
+    fs::write(half_written, "personal").unwrap();
+    assert_eq!(archive.shelf.erase(Time::MAX).await.unwrap().records, 2);
+    assert_eq!(fs::read_dir(archive.directory.path().join("history")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn an_erased_record_that_is_written_later_stays_hidden_and_is_removed() {
+    let archive = Fixture::new();
+    archive.shelf.erase(Time::MAX).await.unwrap();
+    archive.write([(1, hour(1.0)), (2, Time::now().plus(DAY_US))]).await;
+    assert_eq!((archive.ids("").await, archive.stored_records().await), (vec![2], 1));
+    assert_eq!(archive.shelf.untidy_days().await.unwrap(), [day()]);
+    archive.shelf.tidy(day(), Time::now()).await.unwrap();
+    assert_eq!(archive.stored_records().await, 0);
+}
+
+#[tokio::test]
+async fn a_merge_beside_an_erasure_neither_revives_nor_loses_a_record() {
+    for head_start in 0..12 {
+        let archive = Fixture::new();
+        for uid in 0..4 {
+            archive.write([(uid, hour(1.0 + uid as f64 / 8.0))]).await;
+        }
+        let erase = async {
+            for _ in 0..head_start {
+                archive.shelf.days().await.unwrap();
+            }
+            archive.shelf.erase(hour(1.25)).await.unwrap();
+        };
+        // An erasure takes half-written files too, which fails the merge until its next try.
+        let merge = async { while archive.shelf.tidy(day(), hour(3.0)).await.is_err() {} };
+        tokio::join!(erase, merge);
+        assert_eq!(archive.ids("").await, [3, 2]);
+        let objects = archive.shelf.objects(day()).await.unwrap();
+        assert!(objects.iter().all(|object| object.first >= hour(1.25)), "{objects:?}");
+    }
+}
