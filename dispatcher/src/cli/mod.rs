@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod archive;
 mod cancel;
 mod config;
 mod doctor;
@@ -44,6 +45,9 @@ enum Command {
     Worker(worker::Command),
     /// Cancel a waiting, delayed or running task
     Cancel(cancel::Args),
+    /// Look up, search or erase the records of finished tasks
+    #[command(subcommand)]
+    Archive(archive::Command),
     /// Check, show or import settings
     #[command(subcommand)]
     Config(config::Command),
@@ -68,6 +72,7 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
         Command::Submit(args) => submit::run(&globals, *args).await,
         Command::Worker(command) => worker::run(&globals, command).await,
         Command::Cancel(args) => cancel::run(&globals, args).await,
+        Command::Archive(command) => archive::run(&globals, command).await,
         Command::Config(command) => config::run(&globals, command).await,
         Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {
