@@ -13,9 +13,9 @@ pub struct PoolStatus {
     pub pool: Name,
     pub paused: bool,
     pub passthrough: bool,
-    /// Not yet read from the intake and the queue sources. Packs count at their recent mean size.
+    /// Not yet read from the intake. Packs count at their recent mean size.
     pub unread: u64,
-    /// Due, read and not yet forwarded: in memory or in lanes.
+    /// Due and not yet forwarded: in memory, in lanes, or left in a client's own queue.
     pub waiting: u64,
     /// Those of `waiting` that are in memory.
     pub in_memory: u64,

@@ -90,15 +90,19 @@ fn fanout(name: impl Into<String>) -> Exchange {
     Exchange { name: name.into(), topic: false, arguments: Headers::default() }
 }
 
-/// What all pools share: each exchange, with the queue that it feeds if it has just one.
-/// `tds.tasks` comes last, so that no task is confirmed before it has somewhere to go.
-pub fn shared() -> Vec<(Exchange, Option<Queue>)> {
+/// Declare it after [`shared`], so that no task is confirmed before it has somewhere to go.
+pub fn tasks() -> Exchange {
     let mut tasks = Exchange { topic: true, ..fanout(TASKS) };
     tasks.arguments.set_text("alternate-exchange", UNROUTED);
+    tasks
+}
+
+/// The other exchanges, each with the queue that it feeds if it has just one.
+pub fn shared() -> Vec<(Exchange, Option<Queue>)> {
     let mut all = vec![(fanout(EXPIRED), Some(expired())), (fanout(UNROUTED), Some(router()))];
     all.extend(DELAY_TIERS_MS.map(delay_tier).map(|tier| (fanout(&tier.name), Some(tier))));
     all.extend([COMMANDS, PRESENCE, PEERS].map(|name| (fanout(name), None)));
-    all.extend([(Exchange { topic: true, ..fanout(SIGNALS) }, None), (tasks, None)]);
+    all.push((Exchange { topic: true, ..fanout(SIGNALS) }, None));
     all
 }
 
@@ -149,7 +153,11 @@ pub fn lane(pool: &str, number: usize) -> Queue {
 }
 
 pub fn outcomes(pool: &str) -> Queue {
-    Queue::quorum(format!("tds.outcomes.{pool}"))
+    Queue::quorum(outcomes_name(pool))
+}
+
+pub fn outcomes_name(pool: &str) -> String {
+    format!("tds.outcomes.{pool}")
 }
 
 pub fn dead_letters(pool: &str) -> Queue {
@@ -171,7 +179,7 @@ fn worker_queue(name: String, pool: &str) -> Queue {
     Queue::quorum(name)
         .with_integer("x-delivery-limit", 0)
         .dead_letters_to("")
-        .with_text("x-dead-letter-routing-key", &outcomes(pool).name)
+        .with_text("x-dead-letter-routing-key", &outcomes_name(pool))
 }
 
 /// The name of a client's result queue. The client declares it.
@@ -193,10 +201,11 @@ pub fn result_client(queue: &str) -> Option<Name> {
 
 /// Whether a task may name this queue as its `reply_to`.
 pub fn is_result_queue(queue: &str) -> bool {
-    match queue.strip_prefix(SERVER_NAMED_PREFIX) {
-        Some(random) => Name::new(random).is_ok(),
-        None => result_client(queue).is_some(),
-    }
+    is_server_named(queue) || result_client(queue).is_some()
+}
+
+pub fn is_server_named(queue: &str) -> bool {
+    queue.strip_prefix(SERVER_NAMED_PREFIX).is_some_and(|random| Name::new(random).is_ok())
 }
 
 /// Whether a client may have declared this queue, under a valid name or not.

@@ -29,13 +29,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Tries each URL once, in order. RabbitMQ lists the connection under `name`.
+    /// Tries each URL once, from the last that worked. RabbitMQ lists the connection under `name`.
     pub async fn open(urls: &BrokerUrls, name: &str) -> Result<Self> {
         let mut failure = None;
-        for url in &urls.0 {
+        for (index, url) in urls.in_turn() {
             // Boxed, because callers' futures would otherwise inherit its size.
             match Self::open_one(url, name).boxed().await {
-                Ok(connection) => return Ok(connection),
+                Ok(connection) => {
+                    urls.prefer(index);
+                    return Ok(connection);
+                }
                 Err(_) if matches!(failure, Some(Error::Unusable { .. })) => {}
                 Err(error) => failure = Some(error),
             }

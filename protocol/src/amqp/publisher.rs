@@ -36,14 +36,25 @@ impl Publisher {
 
     /// Fails unless a queue has the message, within the usual deadline.
     pub fn store(&self, message: Message) -> impl Future<Output = Result<()>> + Send + use<> {
-        let key = message.routing_key.clone();
-        let confirm = self.confirm(message);
+        in_time("confirming a message", self.store_all(vec![message]))
+    }
+
+    /// Fails unless queues have all the messages. The caller must have a deadline of its own.
+    pub fn store_all(
+        &self,
+        messages: Vec<Message>,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let publish = |message: Message| (message.routing_key.clone(), self.publish(message));
+        let sent: Vec<_> = messages.into_iter().map(publish).collect();
         async move {
-            match confirm.await? {
-                Confirm::Stored => Ok(()),
-                Confirm::Returned => Err(Error::Unroutable(key)),
-                Confirm::Refused => Err(Error::Refused(key)),
+            for (key, confirm) in sent {
+                match confirm.await? {
+                    Confirm::Stored => {}
+                    Confirm::Returned => return Err(Error::Unroutable(key)),
+                    Confirm::Refused => return Err(Error::Refused(key)),
+                }
             }
+            Ok(())
         }
     }
 

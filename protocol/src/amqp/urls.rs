@@ -1,6 +1,14 @@
 //! Where the broker is: one URL, or one for each node of a cluster.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{
+    fmt,
+    path::PathBuf,
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use lapin::{
     tcp::{OwnedIdentity, OwnedTLSConfig},
@@ -13,10 +21,14 @@ const HEARTBEAT_SECS: u16 = 5;
 /// Parsed from URLs separated by commas. Neither `Display` nor `Debug` shows a password.
 ///
 /// An `amqps://` URL may name PEM files in its query: `cacertfile`, and `certfile` with `keyfile`.
-#[derive(Clone, PartialEq, Eq)]
-pub struct BrokerUrls(pub(super) Vec<BrokerUrl>);
+#[derive(Clone)]
+pub struct BrokerUrls {
+    urls: Vec<BrokerUrl>,
+    /// Where the next connection begins its tries. Clones share it, and so stay on one node.
+    preferred: Arc<AtomicUsize>,
+}
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub(super) struct BrokerUrl {
     pub(super) uri: AMQPUri,
     authority_file: Option<PathBuf>,
@@ -40,7 +52,25 @@ impl BrokerUrls {
         if urls.is_empty() {
             return Err(InvalidUrl("the list is empty"));
         }
-        urls.iter().map(|url| url.as_ref().parse()).collect::<Result<_, _>>().map(Self)
+        let urls = urls.iter().map(|url| url.as_ref().parse()).collect::<Result<_, _>>()?;
+        Ok(Self { urls, preferred: Arc::default() })
+    }
+
+    /// Makes the next connection try another node first. A node that is cut off from its cluster
+    /// still accepts connections, and serves none.
+    pub fn prefer_next(&self) {
+        self.preferred.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Every URL with its index, from the preferred one on.
+    pub(super) fn in_turn(&self) -> Vec<(usize, &BrokerUrl)> {
+        let mut urls: Vec<_> = self.urls.iter().enumerate().collect();
+        urls.rotate_left(self.preferred.load(Ordering::Relaxed) % self.urls.len());
+        urls
+    }
+
+    pub(super) fn prefer(&self, index: usize) {
+        self.preferred.store(index, Ordering::Relaxed);
     }
 }
 
@@ -148,7 +178,7 @@ impl fmt::Display for BrokerUrl {
 
 impl fmt::Display for BrokerUrls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(BrokerUrl::to_string).collect::<Vec<_>>().join(","))
+        f.write_str(&self.urls.iter().map(BrokerUrl::to_string).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -165,7 +195,7 @@ mod tests {
     #[test]
     fn a_list_is_split_between_urls_and_shown_without_passwords() {
         let urls: BrokerUrls = "amqp://a:se,cret@one/, amqps://b:secret@two/jobs".parse().unwrap();
-        assert_eq!(urls.0[0].uri.authority.userinfo.password, "se,cret");
+        assert_eq!(urls.urls[0].uri.authority.userinfo.password, "se,cret");
         assert_eq!(format!("{urls:?}"), "amqp://a@one:5672/%2f,amqps://b@two:5671/jobs");
     }
 

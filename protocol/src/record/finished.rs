@@ -36,18 +36,14 @@ pub struct Finished {
 }
 
 impl Finished {
-    pub fn result(&self) -> TaskResult {
-        TaskResult {
-            uid: self.task.uid,
-            id: self.task.given_id.clone(),
-            domain: self.task.domain.clone(),
-            pool: self.pool.clone(),
-            status: self.status.clone(),
-            attempt: self.task.attempts,
-            error: self.error.clone(),
-            output: self.output.clone(),
-            content_type: String::new(),
-        }
+    /// The result and the queue that it goes to, if anyone wants it.
+    pub fn into_result(self) -> Option<(String, TaskResult)> {
+        let Self { task, pool, status, error, output, .. } = self;
+        let (uid, id, domain, attempt) = (task.uid, task.given_id, task.domain, task.attempts);
+        let content_type = String::new();
+        let result =
+            TaskResult { uid, id, domain, pool, status, attempt, error, output, content_type };
+        (!task.reply_to.is_empty()).then_some((task.reply_to, result))
     }
 
     /// The input alone is the body, so whatever the broker took as a task it takes as a dead letter.
