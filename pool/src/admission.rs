@@ -1,0 +1,331 @@
+//! Reads what a client sent. Whatever the bytes, the answer is tasks, cancels and rejections.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use rand::{Rng, RngExt};
+use tds_config::PoolSettings;
+use tds_scheduler::{MILLISECOND, Micros};
+use tds_wire::{
+    Action, MAX_DELAY_MS, MAX_PROPERTIES, Message, Name, Priority, Properties, Route, header, pack,
+    record::{Cancel, Finished, InboundKind, MAX_ERROR, Status, Submission, Task, Uid},
+    topology, truncate,
+};
+
+const MAX_ID: usize = 255;
+const MAX_DEADLINE_MS: u64 = 10 * MAX_DELAY_MS;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Origin<'a> {
+    /// The exchange `tds.tasks`.
+    Exchange,
+    /// The same, but its `expiration` ran out before it was read.
+    Expired,
+    /// A client's own queue, which is read as this domain.
+    Queue(&'a Name),
+}
+
+pub struct Admission<'a, R> {
+    pub pool: &'a Name,
+    pub settings: &'a PoolSettings,
+    pub origin: Origin<'a>,
+    pub now: Micros,
+    pub random: &'a mut R,
+}
+
+impl<R: Rng> Admission<'_, R> {
+    /// Every record is a `Task`, a `Cancel` or `Rejected`.
+    pub fn read(&mut self, message: &Message) -> Vec<InboundKind> {
+        let (domain, action) = match self.route(message) {
+            Ok(route) => route,
+            Err(rejection) => return vec![InboundKind::Rejected(*rejection)],
+        };
+        let read = match action {
+            Action::Cancel => self.cancel(message, &domain),
+            Action::Submit(priority) => self.tasks(message, &domain, priority),
+        };
+        read.unwrap_or_else(|reason| vec![InboundKind::Rejected(self.reject(message, &reason))])
+    }
+
+    /// Refuses a message that has no pool to go to. Each task of a pack gets a rejection of its own.
+    pub fn reject_each(&mut self, message: &Message, reason: &str) -> Vec<Finished> {
+        let mut whole = self.reject(message, reason);
+        if dead_lettered_by_client(&message.properties).is_some() {
+            whole.task.domain.clear();
+            whole.task.reply_to.clear();
+        }
+        let submissions =
+            pack::is_pack(&message.properties).then(|| pack::unpack(&message.body).ok());
+        let Some(submissions) = submissions.flatten() else { return vec![whole] };
+        let reject = |Submission { uid, id: given_id, properties, body, .. }| {
+            let task = Task { uid, given_id, properties, body, ..whole.task.clone() };
+            self.rejection(task, message.routing_key.clone(), reason)
+        };
+        submissions.into_iter().map(reject).collect()
+    }
+
+    /// Refuses the whole message.
+    pub fn reject(&mut self, message: &Message, reason: &str) -> Finished {
+        let domain = match self.origin {
+            Origin::Queue(domain) => Some(domain.clone()),
+            _ => message.routing_key.split('.').next().and_then(|word| Name::new(word).ok()),
+        };
+        let properties = message.properties.encode().ok();
+        let task = Task {
+            uid: self.new_uid(),
+            given_id: id_of(&message.properties).to_owned(),
+            properties: properties.unwrap_or_default(),
+            body: message.body.clone(),
+            ..self.envelope(message, domain.as_deref().unwrap_or_default())
+        };
+        let key = match self.origin {
+            Origin::Queue(domain) => format!("{domain}.{}.{}", self.pool, Priority::Default),
+            _ => message.routing_key.clone(),
+        };
+        self.rejection(task, key, reason)
+    }
+
+    fn route(&mut self, message: &Message) -> Result<(Name, Action), Box<Finished>> {
+        if let Origin::Queue(domain) = self.origin {
+            return Ok((domain.clone(), Action::Submit(Priority::Default)));
+        }
+        if let Some(queue) = dead_lettered_by_client(&message.properties) {
+            let reason = format!(
+                "it was dead-lettered by the client's queue {queue:?}, which could pose as any domain"
+            );
+            let mut rejection = self.reject(message, &reason);
+            // The domain in the key did not send this, and must not find it among its own.
+            rejection.task.domain.clear();
+            rejection.task.reply_to.clear();
+            return Err(Box::new(rejection));
+        }
+        match message.routing_key.parse::<Route>() {
+            Ok(route) if route.pool == *self.pool => Ok((route.domain, route.action)),
+            Ok(route) => {
+                let reason =
+                    format!("it is a CC or BCC copy of a task for the pool {}", route.pool);
+                let mut rejection = self.reject(message, &reason);
+                // The original gets the one result.
+                rejection.task.reply_to.clear();
+                Err(Box::new(rejection))
+            }
+            Err(error) => Err(Box::new(self.reject(message, &error.to_string()))),
+        }
+    }
+
+    fn cancel(&self, message: &Message, domain: &Name) -> Result<Vec<InboundKind>, String> {
+        let id = id_of(&message.properties);
+        if id.is_empty() || !message.body.is_empty() {
+            return Err(
+                "a cancel is an empty message with the task's id as its correlation_id".into()
+            );
+        }
+        Ok(match self.origin {
+            Origin::Expired => Vec::new(),
+            _ => {
+                vec![InboundKind::Cancel(Cancel { domain: domain.to_string(), id: id.to_owned() })]
+            }
+        })
+    }
+
+    fn tasks(
+        &mut self,
+        message: &Message,
+        domain: &Name,
+        priority: Priority,
+    ) -> Result<Vec<InboundKind>, String> {
+        let properties = &message.properties;
+        if properties.headers.contains(header::MALFORMED) {
+            return Err("its properties cannot be read: text in them is not UTF-8, or the headers are nested too deeply or too large".into());
+        }
+        let mut envelope = self.envelope(message, domain);
+        envelope.set_priority(priority);
+        let reply_to = properties.reply_to.as_deref().unwrap_or_default();
+        if self.settings.passthrough_queue.is_none() && reply_to != envelope.reply_to {
+            return Err(format!(
+                "reply_to is {reply_to:?}, and must be tds.results.<client>, tds.results.<client>.<instance> or a server-named queue"
+            ));
+        }
+        if pack::is_pack(properties) {
+            let submissions = pack::unpack(&message.body).map_err(|error| error.to_string())?;
+            return Ok(self.packed_tasks(submissions, &envelope));
+        }
+        let mut task = Task {
+            uid: self.new_uid(),
+            given_id: id_of(properties).to_owned(),
+            properties: properties.encode().map_err(|error| error.to_string())?,
+            body: message.body.clone(),
+            ..envelope
+        };
+        let times = self.times(properties, &task.properties)?;
+        self.check_size(&task.body)?;
+        (task.due_us, task.deadline_us) = times;
+        Ok(vec![InboundKind::Task(task)])
+    }
+
+    fn packed_tasks(&self, submissions: Vec<Submission>, envelope: &Task) -> Vec<InboundKind> {
+        // Tasks in a pack mostly have the same properties, which then need reading only once.
+        let mut last: Option<(Bytes, Result<Times, String>)> = None;
+        let admit = |submission: Submission| {
+            let (properties, times) = match last.take() {
+                Some(last) if last.0 == submission.properties => last,
+                _ => (submission.properties.clone(), self.encoded_times(&submission.properties)),
+            };
+            let mut task = Task {
+                uid: submission.uid,
+                given_id: submission.id,
+                properties: properties.clone(),
+                body: submission.body,
+                packed_result: submission.packed_result,
+                ..envelope.clone()
+            };
+            let verdict =
+                self.check_size(&task.body).and(check_id(&task.given_id)).and(times.clone());
+            last = Some((properties, times));
+            match verdict {
+                Ok(times) => {
+                    (task.due_us, task.deadline_us) = times;
+                    InboundKind::Task(task)
+                }
+                Err(reason) => {
+                    let key = format!("{}.{}.{}", task.domain, self.pool, task.priority());
+                    InboundKind::Rejected(self.rejection(task, key, &reason))
+                }
+            }
+        };
+        submissions.into_iter().map(admit).collect()
+    }
+
+    /// What all the tasks of one message have in common.
+    fn envelope(&self, message: &Message, domain: &str) -> Task {
+        let properties = &message.properties;
+        let gets_results = self.settings.passthrough_queue.is_none();
+        let reply_to = properties.reply_to.clone();
+        let reply_to = reply_to.filter(|queue| gets_results && topology::is_result_queue(queue));
+        Task {
+            domain: domain.to_owned(),
+            reply_to: reply_to.unwrap_or_default(),
+            user: properties.user_id.clone().unwrap_or_default(),
+            arrived_us: self.now,
+            due_us: self.now,
+            ..Task::default()
+        }
+    }
+
+    fn rejection(&self, mut task: Task, routing_key: String, reason: &str) -> Finished {
+        task.given_id = truncate(&task.given_id, MAX_ID).replace('\0', "?");
+        if task.properties.len() > MAX_PROPERTIES {
+            task.properties.clear();
+        }
+        Finished {
+            task,
+            pool: self.pool.to_string(),
+            status: Status::Rejected.to_string(),
+            error: truncate(reason, MAX_ERROR).to_owned(),
+            closed_us: self.now,
+            routing_key: Some(routing_key),
+            ..Finished::default()
+        }
+    }
+
+    fn check_size(&self, body: &[u8]) -> Result<(), String> {
+        let (size, most) = (body.len(), self.settings.max_task_size);
+        if size > most {
+            return Err(format!("the input has {size} bytes, and max_task_size is {most}"));
+        }
+        Ok(())
+    }
+
+    fn encoded_times(&self, encoded: &[u8]) -> Result<Times, String> {
+        check_properties_size(encoded)?;
+        let properties = Properties::decode(encoded).map_err(|error| error.to_string())?;
+        // More can be read than can be sent on.
+        let sendable = properties.encode().map_err(|error| error.to_string())?;
+        self.times(&properties, &sendable)
+    }
+
+    /// Checks the properties, and returns the earliest and the latest start that they ask for.
+    fn times(&self, properties: &Properties, encoded: &[u8]) -> Result<Times, String> {
+        check_properties_size(encoded)?;
+        let headers = &properties.headers;
+        if !headers.is_finite() {
+            return Err("a header holds a number that is not finite".into());
+        }
+        let known = [header::DELAY_MS, header::NOT_BEFORE, header::DEADLINE];
+        let mut reserved =
+            headers.0.keys().filter(|name| name.starts_with(header::RESERVED_PREFIX));
+        if let Some(name) = reserved.find(|name| !known.contains(&name.as_str())) {
+            return Err(format!(
+                "the header {name:?} is reserved: a task may have only {}",
+                known.join(", ")
+            ));
+        }
+        let now_ms = self.now / MILLISECOND;
+        let delay = millis(properties, header::DELAY_MS, 0..=MAX_DELAY_MS)?;
+        let not_before = millis(properties, header::NOT_BEFORE, 0..=now_ms + MAX_DELAY_MS)?;
+        let deadline = millis(properties, header::DEADLINE, 0..=now_ms + MAX_DEADLINE_MS)?;
+        let expiration = match (self.origin, &properties.expiration) {
+            (Origin::Expired, _) => Some(self.now.saturating_sub(1)),
+            (_, None) => None,
+            (_, Some(text)) => match text.parse::<u64>() {
+                Ok(ms) if ms <= MAX_DEADLINE_MS => Some(self.now + ms * MILLISECOND),
+                _ => return Err(format!("expiration must be 0 to {MAX_DEADLINE_MS} milliseconds")),
+            },
+        };
+        let due = (self.now + delay.unwrap_or(0)).max(not_before.unwrap_or(0));
+        Ok((due, deadline.into_iter().chain(expiration).min()))
+    }
+
+    fn new_uid(&mut self) -> Uid {
+        self.random.random::<u128>().into()
+    }
+}
+
+type Times = (Micros, Option<Micros>);
+
+fn id_of(properties: &Properties) -> &str {
+    let ids = [&properties.correlation_id, &properties.message_id];
+    ids.into_iter().flatten().find(|id| !id.is_empty()).map_or("", String::as_str)
+}
+
+fn check_id(id: &str) -> Result<(), String> {
+    if id.len() > MAX_ID || id.contains('\0') {
+        return Err(format!("the id is longer than {MAX_ID} bytes or contains a NUL"));
+    }
+    Ok(())
+}
+
+fn check_properties_size(encoded: &[u8]) -> Result<(), String> {
+    match encoded.len() {
+        0..=MAX_PROPERTIES => Ok(()),
+        size => Err(format!(
+            "the properties and headers take {size} bytes, and may take {MAX_PROPERTIES}"
+        )),
+    }
+}
+
+/// A header in milliseconds, as microseconds.
+fn millis(
+    properties: &Properties,
+    name: &str,
+    range: RangeInclusive<u64>,
+) -> Result<Option<Micros>, String> {
+    if !properties.headers.has_value(name) {
+        return Ok(None);
+    }
+    match properties.headers.integer(name).and_then(|number| u64::try_from(number).ok()) {
+        Some(number) if range.contains(&number) => Ok(Some(number * MILLISECOND)),
+        _ => Err(format!(
+            "the header {name} must be a whole number of milliseconds from {} to {}",
+            range.start(),
+            range.end()
+        )),
+    }
+}
+
+/// Dead-lettering skips the topic permission that confines a client to its domain.
+fn dead_lettered_by_client(properties: &Properties) -> Option<String> {
+    let queues = [header::LAST_DEATH_QUEUE, header::FIRST_DEATH_QUEUE].into_iter();
+    let mut queues = queues.filter_map(|name| properties.headers.text(name));
+    queues.find(|queue| topology::is_client_queue(queue)).map(Into::into)
+}

@@ -1,0 +1,69 @@
+//! A task as each kind of worker gets it.
+
+use tds_config::PoolSettings;
+use tds_scheduler::{MILLISECOND, Micros};
+use tds_wire::{
+    Message, header,
+    record::{Assignment, Outcome, Task, Ticket},
+};
+
+const LONGEST_HEARTBEAT_MS: u64 = 30_000;
+
+/// The `expiration` of a forward that comes back if no worker has taken it within `time`.
+pub(crate) fn expiration(time: Micros) -> Option<String> {
+    Some((time / MILLISECOND).max(1).to_string())
+}
+
+pub(crate) fn plain(
+    task: &Task,
+    ticket: Ticket,
+    queue: &str,
+    outcomes: &str,
+    time_to_live: Micros,
+) -> Message {
+    let mut message = passthrough(task, queue);
+    let properties = &mut message.properties;
+    properties.priority = None;
+    properties.expiration = expiration(time_to_live);
+    properties.message_id = Some(task.id());
+    properties.correlation_id = Some(Outcome::ticket_text(ticket));
+    properties.reply_to = Some(outcomes.to_owned());
+    properties.headers.set_integer(header::ATTEMPT, i64::from(task.attempts) + 1);
+    message
+}
+
+/// The framework's own message, less what would make the broker refuse or copy it.
+pub(crate) fn passthrough(task: &Task, queue: &str) -> Message {
+    let mut properties = task.decoded_properties();
+    let (priority, expiration) = (properties.priority, properties.expiration.take());
+    properties.disarm();
+    properties.priority = priority;
+    // As a number again, because the broker closes the channel over any other spelling.
+    properties.expiration =
+        expiration.and_then(|text| text.parse::<u32>().ok()).map(|ms| ms.to_string());
+    properties.persistent = true;
+    let headers = &mut properties.headers;
+    headers.set_text(header::DOMAIN, &task.domain).set_text(header::UID, task.uid.to_string());
+    if !task.user.is_empty() {
+        headers.set_text(header::USER, &task.user);
+    }
+    Message::to_queue(queue, properties, task.body.clone())
+}
+
+pub(crate) fn assignment(task: &Task, ticket: Ticket, settings: &PoolSettings) -> Assignment {
+    let millis =
+        |duration: std::time::Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
+    Assignment {
+        ticket,
+        uid: task.uid,
+        id: task.given_id.clone(),
+        domain: task.domain.clone(),
+        priority: task.priority,
+        attempt: task.attempts.saturating_add(1),
+        properties: task.properties.clone(),
+        body: task.body.clone(),
+        user: task.user.clone(),
+        timeout_ms: settings.timeout.map(millis),
+        heartbeat_ms: (millis(settings.heartbeat_timeout) / 4).clamp(1, LONGEST_HEARTBEAT_MS),
+    }
+}

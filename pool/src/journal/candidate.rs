@@ -1,0 +1,101 @@
+//! Waiting for the journal, and reading it to its end.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use tds_scheduler::Micros;
+use tds_wire::{
+    Delivery, Message, Name,
+    pack::{self, BrokenPack},
+};
+
+use super::{
+    Contents,
+    record::{Entry, Label},
+    replay::Entries,
+};
+
+/// Someone who has subscribed to a pool's journal, with [`Self::PREFETCH`].
+#[derive(Debug)]
+pub struct Candidate {
+    pool: Name,
+    owner: u64,
+    received: Option<Micros>,
+    entries: Entries,
+    claims: BTreeSet<u64>,
+    tags: Vec<u64>,
+    at_end: bool,
+}
+
+/// All that a new owner starts from.
+#[derive(Debug)]
+pub struct Recovery {
+    pub contents: Contents,
+    /// When the first delivery came.
+    pub received: Micros,
+    /// Every delivery so far. They must stay unacknowledged until a new snapshot is written.
+    pub tags: Vec<u64>,
+    pub(crate) pool: Name,
+    pub(crate) owner: u64,
+    pub(crate) epoch: u64,
+}
+
+impl Candidate {
+    /// The most that AMQP allows. An owner writes a snapshot long before it has used that up.
+    pub const PREFETCH: u16 = u16::MAX;
+
+    /// `owner` must be random. Publish the message once subscribed.
+    pub fn new(pool: Name, owner: u64) -> (Self, Message) {
+        let knock = Label::Knock.message(&pool, Bytes::new());
+        let (entries, claims, tags) = Default::default();
+        (Self { pool, owner, received: None, entries, claims, tags, at_end: false }, knock)
+    }
+
+    /// Reads one delivery, and may return a message to publish.
+    ///
+    /// An entry that cannot be read is an error: to go on without it could lose tasks.
+    pub fn read(
+        &mut self,
+        now: Micros,
+        delivery: &Delivery,
+    ) -> Result<Option<Message>, BrokenPack> {
+        self.tags.push(delivery.tag);
+        match Label::of(&delivery.message) {
+            Some(Label::Entry { owner, number }) => {
+                let entries = pack::unpack::<Entry>(&delivery.message.body)?;
+                self.entries.extend(entries.into_iter().map(|entry| ((owner, number), entry)));
+            }
+            Some(Label::Claim { owner }) => {
+                self.claims.insert(owner);
+                self.at_end |= owner == self.owner;
+            }
+            _ => {}
+        }
+        let is_first = self.received.is_none();
+        self.received.get_or_insert(now);
+        Ok(is_first.then(|| Label::Claim { owner: self.owner }.message(&self.pool, Bytes::new())))
+    }
+
+    /// Whether the broker has made this candidate the journal's consumer.
+    pub fn is_active(&self) -> bool {
+        self.received.is_some()
+    }
+
+    /// Whether it has read everything, and can [`Self::recover`].
+    pub fn is_at_end(&self) -> bool {
+        self.at_end
+    }
+
+    pub fn recover(self) -> Recovery {
+        // Each claim may belong to an owner whose first entries are still on their way.
+        let seen = self.entries.values().map(|entry| entry.epoch).max().unwrap_or(0);
+        Recovery {
+            epoch: seen.saturating_add(self.claims.len() as u64),
+            contents: Contents::replay(self.entries),
+            received: self.received.unwrap_or(0),
+            tags: self.tags,
+            pool: self.pool,
+            owner: self.owner,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! An owner's side of the journal: writing entries and ticks, and seeing them come back.
+
+use bytes::Bytes;
+use tds_scheduler::{Lease, Micros, SECOND};
+use tds_wire::{
+    Delivery, Message, Name,
+    pack::{self, Pack},
+};
+
+use super::{
+    Change, Recovery,
+    record::{Entry, Label, Slot},
+};
+use crate::Deposed;
+
+const MAX_UNACKED: usize = 20_000;
+const SLACK_BYTES: usize = 4 << 20;
+/// The broker keeps its whole log from the oldest unacknowledged message on, ticks included.
+const MAX_AGE: Micros = 600 * SECOND;
+
+#[derive(Debug)]
+pub(crate) struct Writer {
+    pool: Name,
+    owner: u64,
+    epoch: u64,
+    pub(crate) lease: Lease,
+    tick_pending: bool,
+    written: u64,
+    echoed: u64,
+    /// The first snapshot ends with this entry.
+    established_at: Option<u64>,
+    /// Deliveries, each with the number of its entry; 0 for those from before this owner.
+    unacked: Vec<(u64, u64)>,
+    /// The first and the last entry of a snapshot that has not yet come back.
+    snapshot: Option<(u64, u64)>,
+    snapshot_bytes: usize,
+    snapshot_at: Micros,
+    bytes_since_snapshot: usize,
+}
+
+impl Writer {
+    pub(crate) fn new(recovery: &Recovery) -> Self {
+        Self {
+            pool: recovery.pool.clone(),
+            owner: recovery.owner,
+            epoch: recovery.epoch,
+            lease: Lease::new(recovery.received, recovery.contents.released),
+            tick_pending: false,
+            written: 0,
+            echoed: 0,
+            established_at: None,
+            unacked: recovery.tags.iter().map(|&tag| (tag, 0)).collect(),
+            snapshot: None,
+            snapshot_bytes: 0,
+            snapshot_at: 0,
+            bytes_since_snapshot: 0,
+        }
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub(crate) fn echoed(&self) -> u64 {
+        self.echoed
+    }
+
+    /// Whether a successor would follow this owner, and this owner has no rival.
+    pub(crate) fn may_dispatch(&self, now: Micros) -> bool {
+        self.lease.is_held(now) && self.established_at.is_some_and(|last| last <= self.echoed)
+    }
+
+    /// When the next tick should go. `None` while one is on its way.
+    pub(crate) fn tick_due(&self) -> Option<Micros> {
+        (!self.tick_pending).then(|| self.lease.renew_at())
+    }
+
+    pub(crate) fn tick(&mut self, now: Micros) -> Message {
+        self.tick_pending = true;
+        Label::Tick { owner: self.owner, sent: now }.message(&self.pool, Bytes::new())
+    }
+
+    /// A snapshot costs as much as is alive, so it is written once twice that has piled up.
+    pub(crate) fn wants_snapshot(&self, now: Micros, holds_no_task: bool) -> bool {
+        let grown = self.bytes_since_snapshot;
+        let age = now.saturating_sub(self.snapshot_at);
+        self.established_at.is_none()
+            || self.snapshot.is_none()
+                && (grown > 2 * self.snapshot_bytes + SLACK_BYTES
+                    || self.unacked.len() > MAX_UNACKED
+                    || (grown > 0 && age > MAX_AGE)
+                    || (holds_no_task && grown > self.snapshot_bytes && age > 10 * SECOND))
+    }
+
+    /// `changes` must say all that there is to know.
+    pub(crate) fn snapshot(
+        &mut self,
+        now: Micros,
+        stamp: u64,
+        changes: Vec<Change>,
+    ) -> Vec<Message> {
+        let first = self.written + 1;
+        let messages =
+            self.write(changes, Entry { snapshot_from: Some(first), stamp, ..Entry::default() });
+        self.snapshot = Some((first, self.written));
+        self.established_at.get_or_insert(self.written);
+        self.snapshot_bytes = messages.iter().map(|message| message.body.len()).sum();
+        (self.snapshot_at, self.bytes_since_snapshot) = (now, 0);
+        messages
+    }
+
+    pub(crate) fn append(
+        &mut self,
+        stamp: u64,
+        changes: Vec<Change>,
+        released: bool,
+    ) -> Vec<Message> {
+        if changes.is_empty() && !released {
+            return Vec::new();
+        }
+        let messages = self.write(changes, Entry { stamp, released, ..Entry::default() });
+        self.bytes_since_snapshot +=
+            messages.iter().map(|message| message.body.len()).sum::<usize>();
+        messages
+    }
+
+    /// Splits the changes over entries. Only the last has the marks of `last`.
+    fn write(&mut self, changes: Vec<Change>, last: Entry) -> Vec<Message> {
+        let (mut messages, mut slots, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for change in changes {
+            let size = change.encoded_len();
+            if bytes > 0 && bytes + size > pack::TARGET_BYTES {
+                let changes = std::mem::take(&mut slots);
+                messages.push(self.message(Entry {
+                    changes,
+                    stamp: last.stamp,
+                    ..Entry::default()
+                }));
+                bytes = 0;
+            }
+            bytes += size;
+            slots.push(Slot { change: Some(change) });
+        }
+        messages.push(self.message(Entry { changes: slots, ..last }));
+        messages
+    }
+
+    fn message(&mut self, entry: Entry) -> Message {
+        self.written += 1;
+        let body = Pack::single(&Entry { epoch: self.epoch, ..entry });
+        Label::Entry { owner: self.owner, number: self.written }.message(&self.pool, body)
+    }
+
+    /// Reads a delivery from the journal, and returns the tags that can now be acknowledged.
+    pub(crate) fn read(&mut self, delivery: &Delivery) -> Result<Vec<u64>, Deposed> {
+        let this = vec![delivery.tag];
+        match Label::of(&delivery.message) {
+            // Someone else has had it, and given it back.
+            _ if delivery.redelivered => Err(Deposed),
+            Some(Label::Tick { owner, sent }) if owner == self.owner => {
+                self.lease.renew(sent);
+                self.tick_pending = false;
+                Ok(this)
+            }
+            Some(Label::Entry { owner, number }) if owner == self.owner => {
+                if number != self.echoed + 1 {
+                    return Err(Deposed);
+                }
+                self.echoed = number;
+                self.unacked.push((delivery.tag, number));
+                let Some((first, _)) = self.snapshot.take_if(|(_, last)| *last == number) else {
+                    return Ok(Vec::new());
+                };
+                let outdated = self.unacked.extract_if(.., |(_, number)| *number < first);
+                Ok(outdated.map(|(tag, _)| tag).collect())
+            }
+            Some(Label::Claim { .. }) => Err(Deposed),
+            // A knock, or the late write of an owner that never saw it come back.
+            _ => Ok(this),
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! What becomes of a forward: outcomes, returns, interruptions and timeouts.
+
+use bytes::Bytes;
+use rand::RngExt;
+use tds_scheduler::{MILLISECOND, Micros, Sojourn, micros};
+use tds_wire::{
+    Delivery, MAX_BODY, Message, header, pack,
+    record::{Assignment, Attempt, Outcome, OutcomeKind, Status, Ticket},
+    status::{AttemptEnd, Observation},
+};
+
+use super::{Owner, dispatch::LEAST_CHARGE};
+use crate::{
+    OutletId, Receipt, Source,
+    held::{Run, Start, State, TaskKey},
+    outlet::Workers,
+};
+
+/// A rate-limited task that waited longer than this for a slot has its token counted from its start.
+const ON_TIME: Micros = 15 * MILLISECOND;
+
+/// How an attempt ended, as far as anyone has said.
+#[derive(Clone, Copy)]
+pub(super) struct Report<'a> {
+    pub(super) end: AttemptEnd,
+    pub(super) error: &'a str,
+    pub(super) worker: &'a str,
+    pub(super) run_us: Option<Micros>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn of(end: AttemptEnd, error: &'a str) -> Self {
+        Self { end, error, worker: "", run_us: None }
+    }
+}
+
+impl Owner {
+    pub(super) fn read_outcomes(&mut self, delivery: Delivery) {
+        let message = &delivery.message;
+        self.sequel.acks.push(Receipt { source: Source::Outcomes, tag: delivery.tag });
+        if let Some(reason) = self.death_reason(message) {
+            for key in self.forwarded_in(message) {
+                self.leave_line(key);
+                match reason.as_str() {
+                    "expired" => self.take_back(key),
+                    "rejected" => self.retry(
+                        key,
+                        Report::of(AttemptEnd::Retry, "the worker rejected it"),
+                        None,
+                    ),
+                    _ => self.interrupt(key),
+                }
+            }
+            return;
+        }
+        let worker = message.properties.app_id.as_deref().unwrap_or_default();
+        for outcome in Outcome::read(message).unwrap_or_else(|_| vec![Outcome::default()]) {
+            match self.tickets.get(&outcome.ticket) {
+                Some(&key) => self.apply(key, outcome, worker),
+                None => self.observations.push(Observation::UnknownOutcome),
+            }
+        }
+    }
+
+    /// Why a worker queue dead-lettered this message, if one did.
+    fn death_reason(&self, message: &Message) -> Option<String> {
+        let headers = &message.properties.headers;
+        let queue = headers.text(header::LAST_DEATH_QUEUE)?;
+        self.outlets().find(|outlet| outlet.queue == queue)?;
+        headers.text(header::LAST_DEATH_REASON).map(Into::into)
+    }
+
+    /// The tasks of a forward that are still in flight.
+    pub(super) fn forwarded_in(&self, message: &Message) -> Vec<TaskKey> {
+        let tickets: Vec<Ticket> = if pack::is_pack(&message.properties) {
+            let assignments = pack::unpack::<Assignment>(&message.body).unwrap_or_default();
+            assignments.iter().map(|assignment| assignment.ticket).collect()
+        } else {
+            vec![Outcome::ticket_of(message)]
+        };
+        let mut keys: Vec<TaskKey> =
+            tickets.iter().filter_map(|it| self.tickets.get(it)).copied().collect();
+        keys.sort_unstable_by_key(|&key| (self.tasks[key].task.order, key));
+        keys.dedup();
+        keys
+    }
+
+    fn apply(&mut self, key: TaskKey, mut outcome: Outcome, worker: &str) {
+        self.leave_line(key);
+        if outcome.output.len() > MAX_BODY {
+            outcome.error =
+                format!("the output has {} bytes, and may have {MAX_BODY}", outcome.output.len());
+            (outcome.kind, outcome.output) = (OutcomeKind::Failed.into(), Bytes::new());
+        }
+        let (kind, delay) = (outcome.kind(), outcome.delay_ms.map(|millis| millis * MILLISECOND));
+        let Outcome { error, output, content_type, run_us, .. } = outcome;
+        let error = match kind {
+            OutcomeKind::Completed => String::new(),
+            _ if !error.is_empty() => error,
+            OutcomeKind::Failed | OutcomeKind::Retry => "the worker gave no reason".into(),
+            OutcomeKind::TimedOut => self.timeout_reason(),
+            _ => error,
+        };
+        let report = |end| Report { end, error: &error, worker, run_us };
+        match kind {
+            OutcomeKind::Heartbeat => {
+                self.tasks[key].run_mut().into_iter().for_each(|run| run.last_sign = self.now)
+            }
+            OutcomeKind::Unstarted => self.take_back(key),
+            OutcomeKind::Completed => {
+                self.end_attempt(key, report(AttemptEnd::Completed));
+                self.end_with(key, Status::Completed, error, output, content_type);
+            }
+            OutcomeKind::Failed => {
+                self.end_attempt(key, report(AttemptEnd::Failed));
+                self.end_with(key, Status::Failed, error, output, content_type);
+            }
+            OutcomeKind::Retry => self.retry(key, report(AttemptEnd::Retry), delay),
+            OutcomeKind::TimedOut => self.retry(key, report(AttemptEnd::TimedOut), None),
+            OutcomeKind::Defer => {
+                self.end_attempt(key, report(AttemptEnd::Defer));
+                self.run_again_after(key, delay.unwrap_or(0));
+            }
+        }
+    }
+
+    pub(super) fn timeout_reason(&self) -> String {
+        format!(
+            "it ran for longer than the timeout of {:?}",
+            self.settings.timeout.unwrap_or_default()
+        )
+    }
+
+    /// Ends an attempt that failed or timed out, and applies the retry policy.
+    pub(super) fn retry(&mut self, key: TaskKey, report: Report<'_>, delay: Option<Micros>) {
+        self.end_attempt(key, report);
+        let (policy, timed_out) = (self.settings.retry, report.end == AttemptEnd::TimedOut);
+        let held = &mut self.tasks[key];
+        if held.task.retries >= policy.count || (timed_out && !policy.on_timeout) {
+            return self.end(
+                key,
+                if timed_out { Status::TimedOut } else { Status::Failed },
+                report.error,
+                true,
+            );
+        }
+        let backoff = micros(policy.delay_after(held.task.retries));
+        let jitter = self.random.random_range(0..=micros(policy.jitter));
+        held.task.retries += 1;
+        self.observations
+            .push(Observation::Retried { domain: self.domains[held.domain].name.clone() });
+        self.run_again_after(key, delay.unwrap_or(backoff.saturating_add(jitter)));
+    }
+
+    fn run_again_after(&mut self, key: TaskKey, delay: Micros) {
+        self.tasks[key].task.due_us = self.now.saturating_add(delay);
+        self.schedule(key);
+    }
+
+    /// The worker died, or dropped the task, while it had it.
+    pub(super) fn interrupt(&mut self, key: TaskKey) {
+        let was_alone = self.is_suspect(&self.tasks[key]) || self.tickets.len() == 1;
+        self.end_attempt(key, Report::of(AttemptEnd::Interrupted, "its worker went away"));
+        let task = &mut self.tasks[key].task;
+        task.interruptions += 1;
+        if was_alone && task.interruptions >= self.settings.max_interruptions {
+            let reason = format!(
+                "its worker went away {} times, which is max_interruptions",
+                task.interruptions
+            );
+            return self.end(key, Status::Failed, &reason, true);
+        }
+        task.due_us = self.now;
+        self.requeue(key);
+    }
+
+    /// The task never started. It keeps its place and its attempt, and is not charged.
+    pub(super) fn take_back(&mut self, key: TaskKey) {
+        let Some(mut run) = self.stop_run(key) else { return };
+        self.charge(key, &mut run, 0);
+        self.tasks[key].returned = true;
+        let domain = self.tasks[key].domain;
+        if run.limited {
+            self.throttle.refund();
+            self.domains[domain].throttle.refund();
+            // Its timer is for a later token than this one.
+            self.domains[domain].awaits_token = false;
+            self.journal_spends(domain);
+        }
+        self.requeue(key);
+    }
+
+    /// Counts an attempt that has started as over, and leaves its task loose.
+    pub(super) fn end_attempt(&mut self, key: TaskKey, report: Report<'_>) {
+        let Some(mut run) = self.stop_run(key) else { return };
+        let now = self.now;
+        let guess = || now.saturating_sub(run.start.map_or(run.forwarded, |start| start.likely));
+        // A worker's clock cannot make a task older than its forward.
+        let run_us = report.run_us.unwrap_or_else(guess).min(now.saturating_sub(run.forwarded));
+        self.charge(key, &mut run, run_us.max(LEAST_CHARGE));
+        self.report_start(key, &mut run, now - run_us);
+        if report.end != AttemptEnd::Interrupted && report.end != AttemptEnd::Cancelled {
+            self.measure(key, &run, run_us);
+        }
+        let held = &mut self.tasks[key];
+        let domain = &self.domains[held.domain];
+        (held.task.attempts, held.returned) = (held.task.attempts.saturating_add(1), false);
+        if report.end != AttemptEnd::Completed || !domain.settings.archive.is_empty() {
+            held.task.remember(Attempt {
+                number: held.task.attempts,
+                worker: report.worker.to_owned(),
+                started_us: now - run_us,
+                ended_us: now,
+                outcome: report.end.as_str().to_owned(),
+                error: report.error.to_owned(),
+            });
+        }
+        let (domain, group) = (domain.name.clone(), self.groups[run.outlet.group].name.clone());
+        self.observations.push(Observation::AttemptEnded {
+            domain,
+            group,
+            end: report.end,
+            run_us,
+        });
+    }
+
+    fn measure(&mut self, key: TaskKey, run: &Run, run_us: Micros) {
+        let now = self.now;
+        self.cost.add(run_us);
+        self.domains[self.tasks[key].domain].cost.add(run_us);
+        let outlet = self.outlet(run.outlet);
+        outlet.pace.finished(now, run_us);
+        if let Workers::Plain(estimate) = &mut outlet.workers {
+            estimate.finished(now, Sojourn { forwarded: run.forwarded, load: run.load });
+            outlet.slot_freed(now);
+        }
+    }
+
+    pub(super) fn report_start(&mut self, key: TaskKey, run: &mut Run, started: Micros) {
+        if !std::mem::replace(&mut run.start_reported, true) {
+            let held = &self.tasks[key];
+            let (domain, wait_us) =
+                (self.domains[held.domain].name.clone(), started.saturating_sub(held.task.due_us));
+            self.observations.push(Observation::Started { domain, wait_us });
+        }
+    }
+
+    /// Brings what the task's domain was charged for this run to `total`.
+    pub(super) fn charge(&mut self, key: TaskKey, run: &mut Run, total: Micros) {
+        let change = total.cast_signed() - std::mem::replace(&mut run.charged, total).cast_signed();
+        let held = &self.tasks[key];
+        let domain = &mut self.domains[held.domain];
+        if change != 0 && domain.group == run.outlet.group {
+            self.groups[domain.group].domains.charge(held.domain, &mut domain.account, change);
+            domain.priorities.charge(held.rank(), domain.settings.priority_weights, change);
+        }
+    }
+
+    /// Gives up the task's ticket and its slots, and leaves it loose.
+    pub(super) fn stop_run(&mut self, key: TaskKey) -> Option<Run> {
+        let held = &mut self.tasks[key];
+        let run = held.run()?.clone();
+        held.state = State::Loose;
+        let domain = held.domain;
+        self.tickets.remove(&run.ticket);
+        self.outlet(run.outlet).in_flight -= 1;
+        self.domains[domain].in_flight -= 1;
+        if self.domains[domain].settings.max_running.is_some() {
+            self.refresh(domain);
+        }
+        Some(run)
+    }
+
+    /// Something was heard of this task, so it and all before it have left their queue.
+    pub(super) fn leave_line(&mut self, key: TaskKey) {
+        if let Some(run) = self.tasks[key].run().filter(|run| run.start.is_none()) {
+            self.mark_taken(run.outlet, run.number);
+        }
+    }
+
+    /// The outlet's messages up to this number have left its queue.
+    pub(super) fn mark_taken(&mut self, id: OutletId, number: u64) {
+        while let Some(forward) = self.outlet(id).pop_through(number) {
+            let start =
+                Start { likely: forward.likely_start.unwrap_or(self.now), certain: self.now };
+            for ticket in forward.tickets {
+                let Some(&key) = self.tickets.get(&ticket) else { continue };
+                let Some(run) = self.tasks[key].run_mut() else { continue };
+                (run.start, run.last_sign) = (Some(start), self.now);
+                if run.limited && start.likely > run.forwarded + ON_TIME {
+                    self.throttle.postpone(start.likely);
+                    self.domains[self.tasks[key].domain].throttle.postpone(start.likely);
+                }
+                self.touch(key);
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Looking at queues, hearing from workers, and taking back forwards that should not wait where they are.
+
+use std::sync::Arc;
+
+use tds_scheduler::{MILLISECOND, Micros, SECOND};
+use tds_wire::{Delivery, amqp::QueueState, control::Presence, topology};
+
+use super::{Owner, Phase};
+use crate::{
+    Fetch, OutletId, Output, Receipt, Source, Target,
+    group::PACKED,
+    outlet::{RECENT_LOOK, Workers},
+    probe::Probe,
+};
+
+const EAGER: Micros = 10 * MILLISECOND;
+const RELAXED: Micros = 100 * MILLISECOND;
+const ROUTINE: Micros = 500 * MILLISECOND;
+/// A queue also looks deserted while it has no leader, so this is longer than an election.
+const LOST_AFTER: Micros = 30 * SECOND;
+
+/// The depth of a queue that matters only to the pool's status.
+#[derive(Debug, Default)]
+pub(super) struct Gauge {
+    pub(super) probe: Probe,
+    pub(super) ready: u64,
+    ours: bool,
+}
+
+impl Owner {
+    pub(super) fn watch_depths(&mut self) {
+        let ours = [topology::intake(&self.pool).name, topology::dead_letters(&self.pool).name];
+        let theirs = self.settings.queue_sources.iter().map(|source| (source.queue.clone(), false));
+        let queues = ours.into_iter().map(|queue| (queue, true)).chain(theirs);
+        let mut earlier = std::mem::take(&mut self.gauges);
+        for (queue, ours) in queues {
+            let gauge =
+                earlier.remove(queue.as_str()).unwrap_or(Gauge { ours, ..Gauge::default() });
+            self.gauges.insert(queue.into(), gauge);
+        }
+    }
+
+    pub(super) fn look_around(&mut self) {
+        let fresh_since = self.commands.fresh_since;
+        let routine = if self.is_idle() { self.idle_period } else { ROUTINE };
+        for id in self.outlet_ids() {
+            let period = self.look_period(id).unwrap_or(routine);
+            let outlet = self.outlet(id);
+            let counts_all = !outlet.is_passthrough() || outlet.in_flight == 0;
+            if outlet
+                .probe
+                .due(period, fresh_since)
+                .is_some_and(|due| counts_all && self.has_come(due))
+            {
+                let now = self.now;
+                let outlet = self.outlet(id);
+                outlet.ask_look(now);
+                let (queue, ours) = (outlet.queue.clone(), !outlet.is_passthrough());
+                self.outputs.push(Output::Probe { target: Target::Outlet(id), queue, ours });
+            }
+        }
+        for (queue, gauge) in &mut self.gauges {
+            match gauge.probe.due(routine, fresh_since) {
+                Some(due) if due <= self.now => {
+                    gauge.probe.ask(self.now);
+                    let target = Target::Depth(Arc::clone(queue));
+                    self.outputs.push(Output::Probe {
+                        target,
+                        queue: queue.to_string(),
+                        ours: gauge.ours,
+                    });
+                }
+                Some(due) => self.wake = self.wake.min(due),
+                None => {}
+            }
+        }
+    }
+
+    /// How often to look at an outlet on which a decision depends.
+    fn look_period(&self, id: OutletId) -> Option<Micros> {
+        let group = &self.groups[id.group];
+        let outlet = &group.outlets[id.index];
+        let has_work = !group.domains.is_empty() && !self.paused;
+        if !has_work && outlet.line.is_empty() {
+            return None;
+        }
+        let unhurried = RELAXED.max(self.idle_period / 10);
+        Some(match &outlet.workers {
+            Workers::Sdk { announced: 1.., .. } if outlet.consumers == 0 => 3 * EAGER,
+            Workers::Passthrough(_) if outlet.consumers == 0 => unhurried,
+            _ if outlet.consumers == 0 => {
+                if group.is_live() {
+                    ROUTINE.min(3 * unhurried)
+                } else {
+                    unhurried
+                }
+            }
+            _ if group.awaits_free_slot && outlet.in_flight < outlet.slots() => RECENT_LOOK / 2,
+            Workers::Passthrough(_) => EAGER,
+            Workers::Plain(estimate)
+                if has_work && estimate.is_climbing() && outlet.line_is_new(self.now) =>
+            {
+                EAGER
+            }
+            // Timeouts and tokens count from the look that finds a task taken.
+            _ if outlet.line_is_new(self.now)
+                && (group.awaits_free_slot || !outlet.is_packed()) =>
+            {
+                3 * EAGER
+            }
+            _ => RELAXED,
+        })
+    }
+
+    pub(super) fn looked(&mut self, target: Target, found: Option<QueueState>) {
+        let state = found.clone().unwrap_or_default();
+        let id = match target {
+            Target::Outlet(id) => id,
+            Target::Depth(queue) => {
+                if let Some(gauge) = self.gauges.get_mut(&queue) {
+                    gauge.probe.answered();
+                    gauge.ready = state.ready.into();
+                }
+                return;
+            }
+        };
+        let (now, ahead, credit) = (self.now, self.ahead(), self.credit(id));
+        let (had_workers, was_live) =
+            (self.outlet(id).consumers > 0, self.groups[id.group].is_live());
+        // A queue that is slow to answer says that it has nothing at all.
+        if state.consumers > 0 || state.ready > 0 {
+            let taken = self.outlet(id).taken_through(state.ready);
+            self.mark_taken(id, taken);
+        }
+        let has_work = !self.groups[id.group].domains.is_empty();
+        let outlet = self.outlet(id);
+        let wanted_more = has_work && u64::from(outlet.in_flight) * 10 >= credit * 9;
+        outlet.looked(now, found.as_ref(), wanted_more, ahead);
+        if outlet.deserted_since.is_some_and(|since| now > since + LOST_AFTER)
+            && outlet.in_flight > 0
+        {
+            outlet.deserted_since = None;
+            self.give_up_on(id);
+        }
+        if had_workers != (state.consumers > 0) {
+            for id in self.outlet_ids() {
+                if self.outlet(id).consumers == 0 {
+                    self.recall(id);
+                }
+            }
+        }
+        if was_live != self.groups[id.group].is_live() && self.groups.len() > 1 {
+            self.regroup();
+        }
+    }
+
+    /// Nothing will ever be heard of the outlet's tasks: workers acknowledged them without a reply
+    /// and left, or someone purged or deleted the queue.
+    pub(super) fn give_up_on(&mut self, id: OutletId) {
+        let last = self.outlet(id).confirmed_number;
+        for key in
+            self.find(|held| held.run().is_some_and(|run| run.outlet == id && run.number <= last))
+        {
+            match self.tasks[key].run().and_then(|run| run.start) {
+                Some(_) => self.interrupt(key),
+                None => self.take_back(key),
+            }
+        }
+        self.mark_taken(id, last);
+    }
+
+    pub(super) fn hear(&mut self, presence: Presence) {
+        let Some(group) = self.groups.iter_mut().find(|group| group.name == presence.group) else {
+            return;
+        };
+        if group.hear(self.now, presence) {
+            group.outlets.get_mut(PACKED).into_iter().for_each(|outlet| outlet.probe.hasten());
+        }
+    }
+
+    /// Takes back whatever waits in the outlet's queue, if anything might.
+    pub(super) fn recall(&mut self, id: OutletId) {
+        let outlet = self.outlet(id);
+        if !outlet.line.is_empty() && !outlet.is_passthrough() {
+            self.recall_blindly(id);
+        }
+    }
+
+    pub(super) fn recall_blindly(&mut self, id: OutletId) {
+        if self.phase == Phase::Running && !std::mem::replace(&mut self.outlet(id).recalling, true)
+        {
+            self.fetch_recalled(id);
+        }
+    }
+
+    fn fetch_recalled(&mut self, id: OutletId) {
+        let outlet = self.outlet(id);
+        outlet.recall_covers = outlet.confirmed_number;
+        let queue = outlet.queue.clone();
+        self.outputs.push(Output::Fetch(Fetch::Recall(id), queue));
+    }
+
+    pub(super) fn read_recalled(&mut self, id: OutletId, delivery: Option<Delivery>) {
+        if let Some(Delivery { tag, message, .. }) = &delivery {
+            for key in self.forwarded_in(message) {
+                self.leave_line(key);
+                self.take_back(key);
+            }
+            self.sequel.acks.push(Receipt { source: Source::Fetches, tag: *tag });
+        }
+        let outlet = self.outlet(id);
+        let covered = outlet.recall_covers;
+        let is_complete = delivery.is_none() && covered == outlet.last_number;
+        if is_complete || self.phase != Phase::Running {
+            self.outlet(id).recalling = false;
+        } else {
+            self.fetch_recalled(id);
+        }
+        if is_complete {
+            self.mark_taken(id, covered);
+        }
+    }
+}
