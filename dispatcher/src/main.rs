@@ -1,6 +1,7 @@
 //! The `tds` command.
 
 mod cli;
+mod serve;
 
 use std::process::ExitCode;
 

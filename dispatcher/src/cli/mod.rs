@@ -7,6 +7,7 @@ mod doctor;
 mod globals;
 mod health;
 mod logging;
+mod serve;
 mod status;
 mod submit;
 mod table;
@@ -32,6 +33,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a dispatcher. Any number may run; each pool has one owner at a time
+    Serve(health::Listen),
     /// Show queues, workers and domains
     Status(status::Args),
     /// Show the same, live
@@ -66,6 +69,7 @@ pub(crate) struct WrongCall(pub(crate) String);
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     logging::start(globals.log_format);
     match command {
+        Command::Serve(listen) => serve::run(&globals, listen).await,
         Command::Status(args) => status::run(&globals, args).await,
         Command::Top(args) => top::run(&globals, args).await,
         Command::Doctor(args) => doctor::run(&globals, args).await,

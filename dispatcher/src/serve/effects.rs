@@ -1,0 +1,301 @@
+//! Carrying out an owner's outputs on the broker, and turning the answers into its inputs.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream::{FuturesOrdered, FuturesUnordered},
+};
+use tds_pool::{Found, Input, Operation, Output, Receipt, Source};
+use tds_wire::{
+    Message, Name,
+    amqp::{self, Acks, Channel, Confirm, Publisher},
+    topology::{self, QUEUE_SETTLES},
+};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    link::Link,
+    shared_topology,
+    subscription::{self, Event, Subscription, TAG_BITS},
+};
+
+/// A client's queue that has not confirmed by then is taken to have refused, so that it holds up
+/// the acknowledgements of other clients' tasks no longer.
+const RESULT_DEADLINE: Duration = Duration::from_secs(5);
+
+type Pending = BoxFuture<'static, amqp::Result<Input>>;
+
+struct Inlet {
+    channel_number: u64,
+    acks: Acks,
+    due: Vec<u64>,
+}
+
+struct Mailbag {
+    sender: mpsc::UnboundedSender<Event>,
+    events: mpsc::UnboundedReceiver<Event>,
+}
+
+pub(super) struct Effects {
+    pool: Name,
+    link: Link,
+    /// For tds's own queues, and for those of others, whose troubles must stay theirs.
+    own: Publisher,
+    foreign: Publisher,
+    fetches: Channel,
+    inlets: BTreeMap<Source, Inlet>,
+    subscriptions: BTreeMap<Source, Subscription>,
+    outcomes: Mailbag,
+    arrivals: Mailbag,
+    pending: FuturesUnordered<Pending>,
+    /// An outlet's confirms must reach the owner in order.
+    forwards: FuturesOrdered<Pending>,
+    /// Queues that are new, and when each can be relied on.
+    young: HashMap<String, Instant>,
+    /// Set while the pool's first queues are young.
+    acks_from: Option<Instant>,
+}
+
+impl Effects {
+    pub(super) async fn open(
+        pool: &Name,
+        link: &Link,
+        own: Publisher,
+        journal: &Channel,
+        found: &Found,
+    ) -> amqp::Result<Self> {
+        let mailbag = || {
+            let (sender, events) = mpsc::unbounded_channel();
+            Mailbag { sender, events }
+        };
+        let mut effects = Self {
+            pool: pool.clone(),
+            link: link.clone(),
+            own,
+            foreign: link.publishing.publisher().await?,
+            fetches: link.consuming.channel().await?,
+            inlets: BTreeMap::new(),
+            subscriptions: BTreeMap::new(),
+            outcomes: mailbag(),
+            arrivals: mailbag(),
+            pending: FuturesUnordered::new(),
+            forwards: FuturesOrdered::new(),
+            young: HashMap::new(),
+            acks_from: (!found.missing.is_empty()).then(|| Instant::now() + QUEUE_SETTLES),
+        };
+        effects.opened(Source::Journal, 0, journal.clone());
+        effects.opened(Source::Fetches, 0, effects.fetches.clone());
+        Ok(effects)
+    }
+
+    fn opened(&mut self, source: Source, channel_number: u64, channel: Channel) {
+        self.inlets
+            .insert(source, Inlet { channel_number, acks: Acks::new(channel), due: Vec::new() });
+    }
+
+    pub(super) fn note_young(&mut self, queues: Vec<String>) {
+        self.young.extend(queues.into_iter().map(|queue| (queue, Instant::now() + QUEUE_SETTLES)));
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn next(&mut self, takes_tasks: bool) -> amqp::Result<Input> {
+        loop {
+            let event = tokio::select! {
+                biased;
+                Some(input) = self.forwards.next() => return input,
+                Some(input) = self.pending.next() => return input,
+                event = either(&mut self.outcomes, &mut self.arrivals, takes_tasks) => event,
+                () = until(self.acks_from) => {
+                    self.acks_from = None;
+                    self.send_acks();
+                    continue;
+                }
+            };
+            match event {
+                Event::Opened(source, number, channel) => self.opened(source, number, channel),
+                Event::Delivered(source, delivery, _pass) => {
+                    return Ok(Input::Delivered(source, *delivery));
+                }
+                Event::Unsubscribed(source) => return Ok(Input::Unsubscribed(source)),
+                Event::Failed(error) => return Err(error),
+            }
+        }
+    }
+
+    pub(super) async fn begin(&mut self, output: Output) -> amqp::Result<()> {
+        match output {
+            Output::Publish(operation, messages) => self.publish(operation, messages),
+            Output::Ack(receipts) => {
+                receipts.into_iter().for_each(|receipt| self.acknowledge(receipt))
+            }
+            Output::Subscribe(source, queue, prefetch) => self.subscribe(source, queue, prefetch),
+            Output::Unsubscribe(source) => {
+                self.subscriptions.get(&source).into_iter().for_each(|it| it.set_prefetch(None))
+            }
+            Output::Fetch(fetch, queue) => {
+                let channel = self.fetches.clone();
+                self.pending.push(
+                    async move { Ok(Input::Fetched(fetch, channel.get(&queue).await?)) }.boxed(),
+                );
+            }
+            Output::Probe { target, queue, ours } => {
+                let probes = self.link.probes.clone();
+                self.pending.push(Box::pin(async move {
+                    match probes.probe(&queue).await {
+                        Ok(None) if ours => {
+                            Err(amqp::Error::NotFound(format!("the queue {queue} is gone")))
+                        }
+                        Err(error) if ours => Err(error),
+                        state => Ok(Input::Probed(target, state.ok().flatten())),
+                    }
+                }));
+            }
+            Output::DeclareLane(number) => {
+                let lane = topology::lane(&self.pool, number);
+                self.link.declarations.declare(&lane).await?;
+                self.note_young(vec![lane.name]);
+            }
+            Output::BindIntake => {
+                let (link, pool) = (self.link.clone(), self.pool.clone());
+                self.pending.push(Box::pin(async move {
+                    shared_topology::declare_entrance(&link).await?;
+                    let (intake, key) =
+                        (topology::intake(&pool).name, topology::intake_binding(&pool));
+                    link.declarations
+                        .bind(&intake, topology::TASKS, &key)
+                        .await
+                        .map(|()| Input::IntakeBound)
+                }));
+            }
+            Output::Done(..) | Output::Status(..) => {}
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, operation: Operation, messages: Vec<Message>) {
+        let published = move |confirms| Input::Published(operation, confirms);
+        match operation {
+            Operation::Forward(..) => {
+                let stored = self.link.patiently(self.own.store_all(messages));
+                self.forwards
+                    .push_back(async move { stored.await.map(|()| published(Vec::new())) }.boxed());
+            }
+            Operation::Journal | Operation::Store(_) => {
+                let settled = self.settled_for(&messages);
+                let stored = self.link.patiently(self.own.store_all(messages));
+                self.pending.push(Box::pin(async move {
+                    stored.await?;
+                    if let Some(settled) = settled {
+                        sleep_until(settled).await;
+                    }
+                    Ok(published(Vec::new()))
+                }));
+            }
+            Operation::Notice => self.pending.push(
+                self.confirm_each(&self.own, messages).map(move |it| it.map(published)).boxed(),
+            ),
+            Operation::Results(_) => self.pending.push(
+                self.confirm_each(&self.foreign, messages).map(move |it| it.map(published)).boxed(),
+            ),
+            Operation::Passthrough(..) => self.forwards.push_back(
+                self.confirm_each(&self.foreign, messages).map(move |it| it.map(published)).boxed(),
+            ),
+        }
+    }
+
+    fn confirm_each(
+        &self,
+        publisher: &Publisher,
+        messages: Vec<Message>,
+    ) -> impl Future<Output = amqp::Result<Vec<Confirm>>> + use<> {
+        let sent: Vec<_> = messages.into_iter().map(|message| publisher.publish(message)).collect();
+        let link = self.link.clone();
+        async move {
+            let (mut confirms, mut sent) = (Vec::with_capacity(sent.len()), sent.into_iter());
+            let in_order = async {
+                for confirm in sent.by_ref() {
+                    confirms.push(confirm.await?);
+                }
+                Ok(())
+            };
+            match link.patiently_within(RESULT_DEADLINE, in_order).await {
+                Err(amqp::Error::Timeout(_)) => confirms.push(Confirm::Refused),
+                other => other?,
+            }
+            for late in sent {
+                confirms.push(late.now_or_never().unwrap_or(Ok(Confirm::Refused))?);
+            }
+            Ok(confirms)
+        }
+    }
+
+    fn settled_for(&mut self, messages: &[Message]) -> Option<Instant> {
+        self.young.retain(|_, settled| *settled > Instant::now());
+        messages.iter().filter_map(|message| self.young.get(&message.routing_key)).max().copied()
+    }
+
+    fn subscribe(&mut self, source: Source, queue: String, prefetch: u16) {
+        if let Some(subscription) = self.subscriptions.get(&source) {
+            return subscription.set_prefetch(Some(prefetch));
+        }
+        let events = if subscription::is_gated(&source) { &self.arrivals } else { &self.outcomes }
+            .sender
+            .clone();
+        self.subscriptions.insert(
+            source.clone(),
+            Subscription::start(&self.link, source, queue, prefetch, events),
+        );
+    }
+
+    fn acknowledge(&mut self, Receipt { source, tag }: Receipt) {
+        if let Some(inlet) =
+            self.inlets.get_mut(&source).filter(|it| it.channel_number == tag >> TAG_BITS)
+        {
+            inlet.due.push(tag & ((1 << TAG_BITS) - 1));
+        }
+    }
+
+    pub(super) fn send_acks(&mut self) {
+        if self.acks_from.is_none() {
+            self.inlets.values_mut().for_each(|inlet| inlet.acks.send(&mut inlet.due));
+        }
+    }
+
+    /// Closes all but the journal's channel, whose closing passes the pool on.
+    pub(super) async fn close(mut self, released: bool) {
+        self.subscriptions.clear();
+        if let Some(settled) = self.acks_from.take().filter(|_| released) {
+            sleep_until(settled).await;
+            self.send_acks();
+        }
+        // A subscription may have opened a channel that is still in its mailbag; dropping closes that.
+        drop((self.arrivals, self.outcomes));
+        self.inlets.remove(&Source::Journal);
+        let inlets =
+            join_all(self.inlets.values().map(|inlet| inlet.acks.channel().close_after_acks()));
+        tokio::join!(inlets, self.foreign.close());
+    }
+}
+
+/// Picks at random when both have something, so that neither can starve the other.
+async fn either(outcomes: &mut Mailbag, arrivals: &mut Mailbag, takes_tasks: bool) -> Event {
+    tokio::select! {
+        Some(event) = outcomes.events.recv() => event,
+        Some(event) = arrivals.events.recv(), if takes_tasks => event,
+    }
+}
+
+async fn until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => sleep_until(moment).await,
+        None => std::future::pending().await,
+    }
+}

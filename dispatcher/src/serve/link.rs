@@ -1,0 +1,85 @@
+//! A dispatcher's connections. They are lost and replaced together.
+
+use std::{sync::Arc, time::Duration};
+
+use tds_wire::{
+    amqp::{self, BrokerUrls, ChannelPool, Connection, DEADLINE},
+    topology::Queue,
+};
+use tokio::sync::Notify;
+
+const PROBE_CHANNELS: usize = 16;
+const DECLARE_CHANNELS: usize = 4;
+
+#[derive(Clone)]
+pub(super) struct Link {
+    /// Journals, outcomes and lanes.
+    pub(super) consuming: Connection,
+    /// New tasks. It is read only as fast as they can be put away.
+    pub(super) arrivals: Connection,
+    /// The only one that an alarm blocks.
+    pub(super) publishing: Connection,
+    pub(super) probes: ChannelPool,
+    pub(super) declarations: ChannelPool,
+    /// Asks for the shared exchanges and queues to be declared again.
+    pub(super) repair: Arc<Notify>,
+}
+
+impl Link {
+    pub(super) async fn open(urls: &BrokerUrls) -> amqp::Result<Self> {
+        let consuming = Connection::open(urls, "tds serve: consuming").await?;
+        Ok(Self {
+            arrivals: Connection::open(urls, "tds serve: arrivals").await?,
+            publishing: Connection::open(urls, "tds serve: publishing").await?,
+            probes: ChannelPool::new(&consuming, PROBE_CHANNELS),
+            declarations: ChannelPool::new(&consuming, DECLARE_CHANNELS),
+            repair: Arc::default(),
+            consuming,
+        })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.consuming.is_open() && self.arrivals.is_open() && self.publishing.is_open()
+    }
+
+    pub(super) async fn close(&self) {
+        tokio::join!(self.consuming.close(), self.arrivals.close(), self.publishing.close());
+    }
+
+    /// Declares the queue, and returns whether it was missing.
+    pub(super) async fn ensure(&self, queue: &Queue) -> amqp::Result<bool> {
+        let was_missing = self.declarations.probe(&queue.name).await?.is_none();
+        self.declarations.declare(queue).await?;
+        Ok(was_missing)
+    }
+
+    /// Awaits a call on the publishing connection. Its deadline does not run during an alarm: to
+    /// give up then would only repeat work, and what was sent arrives all the same.
+    pub(super) fn patiently<T, F: Future<Output = amqp::Result<T>>>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = amqp::Result<T>> + use<T, F> {
+        self.patiently_within(DEADLINE, call)
+    }
+
+    pub(super) fn patiently_within<T, F: Future<Output = amqp::Result<T>>>(
+        &self,
+        deadline: Duration,
+        call: F,
+    ) -> impl Future<Output = amqp::Result<T>> + use<T, F> {
+        let publishing = self.publishing.clone();
+        async move {
+            let mut call = std::pin::pin!(call);
+            let mut was_blocked = false;
+            loop {
+                if let Ok(answer) = tokio::time::timeout(deadline, &mut call).await {
+                    return answer;
+                }
+                // The round in which the alarm ended was not a whole one.
+                if !std::mem::replace(&mut was_blocked, publishing.is_blocked()) && !was_blocked {
+                    return Err(amqp::Error::Timeout("confirming a message"));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! One pool in one dispatcher: standing by for its journal, owning it, and starting over.
+//!
+//! Whatever goes wrong, the cure is the same: drop everything, and go on from what the broker holds.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, future::try_join_all};
+use tds_config::PoolSettings;
+use tds_pool::{Candidate, FIRST_LANES, Found, MAX_LANES, Owner, journal::Recovery};
+use tds_scheduler::Lease;
+use tds_wire::{
+    Message, Name,
+    amqp::{self, Backoff, Channel, Consumer, Publisher},
+    control::{Command, Presence},
+    topology,
+};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Process, clock::Clock, effects::Effects, link::Link, tenure::Tenure};
+
+/// How long to leave a pool alone that only an operator can mend.
+const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
+/// A failure after this long is a new one, and is tried again at once.
+const HEALTHY: Duration = Duration::from_secs(10);
+
+pub(super) enum Mail {
+    Presence(Presence),
+    Command(Command, Option<Name>, oneshot::Sender<serde_json::Value>),
+    /// Hand the pool over, and stay away from it for this long.
+    Vacate(Duration),
+    Stop,
+}
+
+/// Dropping it ends the pool's task with no hand-over.
+pub(super) struct PoolHandle {
+    mail: mpsc::UnboundedSender<Mail>,
+    owned: Arc<AtomicBool>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl PoolHandle {
+    pub(super) fn start(
+        pool: Name,
+        process: &Process,
+        link: &Link,
+        pools: watch::Receiver<BTreeSet<Name>>,
+    ) -> Self {
+        let (sender, mail) = mpsc::unbounded_channel();
+        let owned = Arc::<AtomicBool>::default();
+        let mailbox = Mailbox { mail, away_until: Instant::now(), stopped: false };
+        let (process, link) = (process.clone(), link.clone());
+        let task = PoolTask {
+            pool,
+            process,
+            link,
+            pools,
+            mailbox,
+            owned: owned.clone(),
+            salvage: Vec::new(),
+        };
+        Self { mail: sender, owned, task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+    }
+
+    pub(super) fn is_owned(&self) -> bool {
+        self.owned.load(Ordering::Relaxed)
+    }
+
+    /// Mail for a task that has ended is dropped, as its senders expect of any mail.
+    pub(super) fn send(&self, mail: Mail) {
+        let _ = self.mail.send(mail);
+    }
+
+    pub(super) async fn stop(self) {
+        self.send(Mail::Stop);
+        let _ = self.task.await;
+    }
+}
+
+pub(super) struct Mailbox {
+    mail: mpsc::UnboundedReceiver<Mail>,
+    away_until: Instant,
+    stopped: bool,
+}
+
+impl Mailbox {
+    /// The next mail for an owner, or `None` if the pool is to be left. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<Mail> {
+        match self.mail.recv().await {
+            Some(Mail::Vacate(time)) => self.away_until = Instant::now() + time,
+            Some(Mail::Stop) | None => self.stopped = true,
+            mail => return mail,
+        }
+        None
+    }
+
+    /// Returns when the pool is to be left. Until then, mail for an owner is dropped.
+    async fn told_to_leave(&mut self) {
+        while self.next().await.is_some() {}
+    }
+}
+
+/// What a candidate hands on to the owner that it becomes.
+pub(super) struct Journal {
+    pub(super) channel: Channel,
+    pub(super) consumer: Consumer,
+}
+
+pub(super) struct PoolTask {
+    pub(super) pool: Name,
+    pub(super) process: Process,
+    pub(super) link: Link,
+    pub(super) pools: watch::Receiver<BTreeSet<Name>>,
+    pub(super) mailbox: Mailbox,
+    owned: Arc<AtomicBool>,
+    /// The last owner's state, should the journal turn out to have been deleted.
+    salvage: Vec<Message>,
+}
+
+impl PoolTask {
+    async fn run(mut self) {
+        let (mut backoff, mut trouble) = (Backoff::default(), None);
+        while !self.mailbox.stopped {
+            if Instant::now() < self.mailbox.away_until {
+                let back = sleep_until(self.mailbox.away_until);
+                tokio::select! { () = back => {}, () = self.mailbox.told_to_leave() => {} }
+                continue;
+            }
+            let began = Instant::now();
+            let Err(error) = self.stand_and_own().await else { continue };
+            if began.elapsed() > HEALTHY {
+                backoff.reset();
+                trouble = None;
+            }
+            let text = format!("{error:#}");
+            let needs_operator = !matches!(
+                error.downcast_ref(),
+                Some(
+                    amqp::Error::Lost(_)
+                        | amqp::Error::Timeout(_)
+                        | amqp::Error::Cancelled
+                        | amqp::Error::NotFound(_)
+                        | amqp::Error::Unroutable(_)
+                )
+            ) && !error.is::<tds_pool::Deposed>();
+            if trouble.as_ref() != Some(&text) && self.link.is_open() {
+                tracing::error!(pool = %self.pool, error = text, "the pool has stopped, and will be tried again");
+            }
+            if needs_operator {
+                self.process.observer.set_pool_trouble(&self.pool, Some(text.clone()));
+                self.mailbox.away_until =
+                    self.mailbox.away_until.max(Instant::now() + TROUBLE_PAUSE);
+            }
+            trouble = Some(text);
+            self.link.repair.notify_one();
+            tokio::select! { () = backoff.pause() => {}, () = self.mailbox.told_to_leave() => {} }
+        }
+    }
+
+    async fn stand_and_own(&mut self) -> anyhow::Result<()> {
+        let (link, queue) = (self.link.clone(), topology::journal(&self.pool));
+        let publisher = link.patiently(link.publishing.publisher()).await?;
+        let was_missing = link.ensure(&queue).await?;
+        let salvage = std::mem::take(&mut self.salvage);
+        if was_missing && !salvage.is_empty() {
+            tracing::warn!(pool = %self.pool, "the journal was deleted: writing it anew from memory");
+            link.patiently(publisher.store_all(salvage)).await?;
+        }
+        let channel = link.consuming.channel().await?;
+        let consumer = channel.consume(&queue.name, Candidate::PREFETCH).await?;
+        let mut journal = Journal { channel: channel.clone(), consumer };
+        let clock = Clock::start();
+        let standing = replay(&self.pool, &link, &publisher, &mut journal.consumer, clock);
+        let recovery = tokio::select! {
+            recovery = standing => Some(recovery),
+            () = self.mailbox.told_to_leave() => None,
+        };
+        let outcome = match recovery {
+            Some(Ok(recovery)) => self.own(recovery, journal, publisher.clone(), clock).await,
+            Some(Err(error)) => Err(error),
+            None => Ok(()),
+        };
+        tokio::join!(channel.close(), publisher.close());
+        outcome
+    }
+
+    async fn own(
+        &mut self,
+        recovery: Recovery,
+        journal: Journal,
+        publisher: Publisher,
+        clock: Clock,
+    ) -> anyhow::Result<()> {
+        let settings = Arc::new(self.process.config.borrow_and_update().pool(&self.pool));
+        let found =
+            Found { missing: self.declare(&settings).await?, lanes: self.count_lanes().await? };
+        let effects =
+            Effects::open(&self.pool, &self.link, publisher, &journal.channel, &found).await?;
+        let mut owner = Owner::new(recovery, settings.clone(), &found, clock.now());
+        self.process.observer.set_pool_trouble(&self.pool, None);
+        tracing::info!(pool = %self.pool, "took the pool");
+        self.owned.store(true, Ordering::Relaxed);
+        let outcome = Tenure::new(self, &mut owner, settings, effects, journal, clock).run().await;
+        self.owned.store(false, Ordering::Relaxed);
+        match outcome {
+            Ok(()) => tracing::info!(pool = %self.pool, "released the pool"),
+            Err(_) => self.salvage = owner.salvage(),
+        }
+        outcome
+    }
+
+    /// Returns the queues that were missing.
+    pub(super) async fn declare(&self, settings: &PoolSettings) -> amqp::Result<Vec<String>> {
+        let queues = tds_pool::queues(&self.pool, settings);
+        let missing = try_join_all(queues.iter().map(|queue| self.link.ensure(queue))).await?;
+        Ok(queues
+            .into_iter()
+            .zip(missing)
+            .filter_map(|(queue, missing)| missing.then_some(queue.name))
+            .collect())
+    }
+
+    async fn count_lanes(&self) -> amqp::Result<usize> {
+        for number in FIRST_LANES..MAX_LANES {
+            if self
+                .link
+                .declarations
+                .probe(&topology::lane(&self.pool, number).name)
+                .await?
+                .is_none()
+            {
+                return Ok(number);
+            }
+        }
+        Ok(MAX_LANES)
+    }
+}
+
+/// Waits to become the journal's consumer, however long that takes, and reads it to its end.
+async fn replay(
+    pool: &Name,
+    link: &Link,
+    publisher: &Publisher,
+    journal: &mut Consumer,
+    clock: Clock,
+) -> anyhow::Result<Recovery> {
+    let (mut candidate, knock) = Candidate::new(pool.clone(), rand::random());
+    link.patiently(publisher.store_all(vec![knock])).await?;
+    while !candidate.is_at_end() {
+        let next = async { journal.next().await.transpose() };
+        let delivery =
+            if candidate.is_active() { link.patiently(next).await? } else { next.await? };
+        let Some(delivery) = delivery else {
+            // The journal was deleted. Its owner gets the first go at a new one, which it can fill.
+            tokio::time::sleep(Duration::from_micros(Lease::LENGTH)).await;
+            return Err(amqp::Error::Cancelled.into());
+        };
+        let claim = candidate
+            .read(clock.now(), &delivery)
+            .map_err(|error| anyhow::anyhow!("cannot read the journal: {error}"))?;
+        if let Some(claim) = claim {
+            link.patiently(publisher.store_all(vec![claim])).await?;
+        }
+    }
+    Ok(candidate.recover())
+}

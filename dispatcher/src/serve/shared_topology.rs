@@ -1,0 +1,85 @@
+//! Declaring what all pools share, and declaring it again in case someone has deleted a part.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tds_wire::{
+    amqp,
+    topology::{self, Exchange, QUEUE_SETTLES, Queue},
+};
+use tokio::time::{Instant, timeout};
+
+use super::link::Link;
+
+const REPAIR_EVERY: Duration = Duration::from_secs(5);
+/// Longer than the election of a queue's leader.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
+
+/// Declares all but `tds.tasks`. Returns when that can follow, because the queues behind it are settled.
+pub(super) async fn declare(link: &Link) -> amqp::Result<Instant> {
+    let parts = topology::shared();
+    let created = try_join_all(
+        parts.iter().map(|(exchange, queue)| declare_part(link, exchange, queue.as_ref())),
+    );
+    let any_is_new = created.await?.contains(&true);
+    Ok(Instant::now() + if any_is_new { QUEUE_SETTLES } else { Duration::ZERO })
+}
+
+async fn declare_part(
+    link: &Link,
+    exchange: &Exchange,
+    queue: Option<&Queue>,
+) -> amqp::Result<bool> {
+    link.declarations.declare_exchange(exchange).await?;
+    let Some(queue) = queue else { return Ok(false) };
+    let was_missing = link.ensure(queue).await?;
+    link.declarations.bind(&queue.name, &exchange.name, "").await?;
+    Ok(was_missing)
+}
+
+pub(super) async fn declare_entrance(link: &Link) -> amqp::Result<()> {
+    link.declarations.declare_exchange(&topology::tasks()).await
+}
+
+pub(super) async fn bind_control(link: &Link, queue: &str) -> amqp::Result<()> {
+    for exchange in [topology::COMMANDS, topology::PRESENCE, topology::PEERS] {
+        link.declarations.bind(queue, exchange, "").await?;
+    }
+    Ok(())
+}
+
+/// Never returns. A lost connection is for others to notice.
+pub(super) async fn keep_declared(link: &Link, control_queue: &str) {
+    let mut last_error = None;
+    loop {
+        let _ = timeout(REPAIR_EVERY, link.repair.notified()).await;
+        let repair = async {
+            declare(link).await?;
+            declare_entrance(link).await?;
+            bind_control(link, control_queue).await
+        };
+        let error = repair.await.err().map(|error| error.to_string());
+        if let Some(error) = error.as_ref().filter(|_| error != last_error && link.is_open()) {
+            tracing::error!(error, "cannot declare the queues and exchanges of tds");
+        }
+        last_error = error;
+    }
+}
+
+/// Returns once the node seems cut off from its cluster. Every dispatcher consumes the router's
+/// queue, so a node that reports no consumer there cannot reach that queue's leader.
+pub(super) async fn cut_off(link: &Link) -> amqp::Error {
+    let (router, mut last_seen) = (topology::router().name, Instant::now());
+    while last_seen.elapsed() < CUT_OFF_AFTER {
+        let asked = Instant::now();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let look = timeout(CUT_OFF_AFTER / 3, link.probes.probe(&router)).await;
+        // A long gap means that this process was stopped, which says nothing of the node.
+        if matches!(look, Ok(Ok(Some(state))) if state.consumers > 0)
+            || asked.elapsed() > CUT_OFF_AFTER / 2
+        {
+            last_seen = Instant::now();
+        }
+    }
+    amqp::Error::Lost("the node cannot reach the leaders of its queues".into())
+}

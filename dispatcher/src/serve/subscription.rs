@@ -1,0 +1,135 @@
+//! Passing one queue's deliveries on, with a prefetch that can change.
+
+use futures::StreamExt;
+use tds_pool::Source;
+use tds_wire::{
+    Delivery,
+    amqp::{self, Backoff, Channel, Connection, GatePass},
+};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::link::Link;
+
+/// A client's queue may be consumed on one channel after another. The tags that are passed on carry
+/// the channel's number above these bits, so that a late acknowledgement cannot hit another message.
+pub(super) const TAG_BITS: u32 = 48;
+
+pub(super) enum Event {
+    /// The channel, and its number, on which the following deliveries are acknowledged.
+    Opened(Source, u64, Channel),
+    Delivered(Source, Box<Delivery>, Option<GatePass>),
+    Unsubscribed(Source),
+    /// One of tds's own queues can no longer be read.
+    Failed(amqp::Error),
+}
+
+/// Whether what comes from this source is new tasks, which are read only as fast as they can be put away.
+pub(super) fn is_gated(source: &Source) -> bool {
+    matches!(source, Source::Intake | Source::Inbox | Source::Queue(_))
+}
+
+pub(super) struct Subscription {
+    prefetch: watch::Sender<Option<u16>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Subscription {
+    pub(super) fn start(
+        link: &Link,
+        source: Source,
+        queue: String,
+        prefetch: u16,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> Self {
+        let connection = if is_gated(&source) { &link.arrivals } else { &link.consuming }.clone();
+        let (sender, prefetch) = watch::channel(Some(prefetch));
+        let pump = Pump { connection, source, queue, prefetch, events, channel_number: 0 };
+        Self { prefetch: sender, _task: AbortOnDropHandle::new(tokio::spawn(pump.run())) }
+    }
+
+    /// `None` stops the deliveries, and is answered by [`Event::Unsubscribed`].
+    pub(super) fn set_prefetch(&self, prefetch: Option<u16>) {
+        self.prefetch.send_replace(prefetch);
+    }
+}
+
+struct Pump {
+    connection: Connection,
+    source: Source,
+    queue: String,
+    prefetch: watch::Receiver<Option<u16>>,
+    events: mpsc::UnboundedSender<Event>,
+    channel_number: u64,
+}
+
+impl Pump {
+    async fn run(mut self) {
+        let (mut backoff, mut last_error) = (Backoff::default(), String::new());
+        loop {
+            let Err(error) = self.read_on_new_channel().await else { return };
+            if !matches!(self.source, Source::Queue(_)) || !self.connection.is_open() {
+                self.send(Event::Failed(error));
+                // The receiver must find the event, not a closed channel.
+                return std::future::pending().await;
+            }
+            if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                tracing::warn!(queue = self.queue, %error, "cannot read a queue source; trying on");
+            }
+            self.channel_number = (self.channel_number + 1) % (1 << (u64::BITS - TAG_BITS));
+            tokio::select! {
+                () = backoff.pause() => {}
+                _ = self.prefetch.changed() => {}
+            }
+        }
+    }
+
+    async fn read_on_new_channel(&mut self) -> amqp::Result<()> {
+        let channel = self.connection.channel().await?;
+        self.send(Event::Opened(self.source.clone(), self.channel_number, channel.clone()));
+        loop {
+            let prefetch = *self.prefetch.borrow_and_update();
+            if let Some(prefetch) = prefetch {
+                self.read_until_change(&channel, prefetch).await?;
+            } else {
+                self.send(Event::Unsubscribed(self.source.clone()));
+                if self.prefetch.changed().await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// A live consumer's prefetch cannot be changed, so a change ends it.
+    async fn read_until_change(&mut self, channel: &Channel, prefetch: u16) -> amqp::Result<()> {
+        let mut consumer = channel.consume(&self.queue, prefetch).await?;
+        let mut watcher = self.prefetch.clone();
+        let mut changed = std::pin::pin!(watcher.changed());
+        loop {
+            tokio::select! {
+                delivery = consumer.next() => self.pass_on(delivery.unwrap_or(Err(amqp::Error::Cancelled))?),
+                _ = &mut changed => break,
+            }
+        }
+        let cancelled = consumer.cancel();
+        let drained = async {
+            while let Some(delivery) = consumer.next().await {
+                self.pass_on(delivery?);
+            }
+            Ok(())
+        };
+        tokio::try_join!(cancelled, drained).map(drop)
+    }
+
+    fn pass_on(&self, mut delivery: Delivery) {
+        delivery.tag |= self.channel_number << TAG_BITS;
+        let pass = is_gated(&self.source)
+            .then(|| self.connection.gate().hold(delivery.message.body.len()));
+        self.send(Event::Delivered(self.source.clone(), Box::new(delivery), pass));
+    }
+
+    /// If nobody listens, this task is about to be ended.
+    fn send(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+}
