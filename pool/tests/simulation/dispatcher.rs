@@ -28,7 +28,7 @@ enum Wire {
 
 enum Call {
     /// With the confirm that follows, if it is the last message of its group.
-    Publish(Message, Option<Input>),
+    Publish(Box<Message>, Option<Box<Input>>),
     Ack(u64),
     Other(Output),
 }
@@ -64,7 +64,7 @@ impl Dispatcher {
         Self {
             role: Some(Role::Candidate(Box::new(candidate))),
             settings,
-            calls: [(Wire::Own, [Call::Publish(knock, None)].into())].into(),
+            calls: [(Wire::Own, [Call::Publish(knock.into(), None)].into())].into(),
             answers: BTreeMap::new(),
             subscriptions: [(
                 Source::Journal,
@@ -111,8 +111,8 @@ impl Dispatcher {
         let (wire, call) = (wire.clone(), calls.pop_front().unwrap());
         let answer = match call {
             Call::Publish(message, confirm) => {
-                broker.publish(message);
-                confirm
+                broker.publish(*message);
+                confirm.map(|confirm| *confirm)
             }
             Call::Ack(tag) => {
                 broker.ack(tag);
@@ -200,7 +200,7 @@ impl Dispatcher {
                 self.calls
                     .entry(Wire::Own)
                     .or_default()
-                    .extend(claim.map(|claim| Call::Publish(claim, None)));
+                    .extend(claim.map(|claim| Call::Publish(claim.into(), None)));
                 if candidate.is_at_end() {
                     let found = Found { missing: Vec::new(), lanes: self.lanes };
                     Role::Owner(Box::new(Owner::new(
@@ -230,8 +230,8 @@ impl Dispatcher {
                 let last = messages.pop().unwrap();
                 messages
                     .into_iter()
-                    .for_each(|message| call(wire.clone(), Call::Publish(message, None)));
-                call(wire, Call::Publish(last, Some(confirm)));
+                    .for_each(|message| call(wire.clone(), Call::Publish(message.into(), None)));
+                call(wire, Call::Publish(last.into(), Some(confirm.into())));
             }
             Output::Ack(receipts) => {
                 receipts.into_iter().for_each(|it| call(Wire::Of(it.source), Call::Ack(it.tag)))
