@@ -15,6 +15,8 @@ use tds_wire::{
 pub enum Source {
     Journal,
     Intake,
+    /// The second intake.
+    Flood,
     Inbox,
     Outcomes,
     /// Everything that [`Output::Fetch`] takes.
@@ -85,6 +87,7 @@ pub enum Input {
     /// One confirm for each message, in order.
     Published(Operation, Vec<Confirm>),
     IntakeBound,
+    Diverted,
     Presence(Presence),
     /// The number comes back with the answer.
     Command(u64, Command, Option<Name>),
@@ -110,6 +113,11 @@ pub enum Output {
     /// Must be done before the next output is begun.
     DeclareLane(usize),
     BindIntake,
+    /// Bind these domains to the second intake, or unbind them.
+    Divert {
+        domains: Vec<Name>,
+        bound: bool,
+    },
     /// A command is in the journal, and covered this many tasks.
     Done(u64, u64),
     Status(u64, Box<PoolStatus>),

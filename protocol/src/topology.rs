@@ -6,7 +6,9 @@ use crate::{Headers, Name};
 
 /// Clients publish here.
 pub const TASKS: &str = "tds.tasks";
-/// Takes what `tds.tasks` cannot route, and feeds the router.
+/// Takes what `tds.tasks` does not divert to a second intake, and feeds the first ones.
+pub const POOLS: &str = "tds.pools";
+/// Takes what that cannot route, and feeds the router.
 pub const UNROUTED: &str = "tds.unrouted";
 /// Operators to dispatchers.
 pub const COMMANDS: &str = "tds.commands";
@@ -17,6 +19,9 @@ pub const SIGNALS: &str = "tds.signals";
 /// Dispatchers to each other.
 pub const PEERS: &str = "tds.peers";
 const EXPIRED: &str = "tds.expired";
+
+/// The `type` of the empty message that an owner sends straight to an intake. It is no task.
+pub const INTAKE_MARKER: &str = "tds-marker";
 
 const RESULTS_PREFIX: &str = "tds.results.";
 const SERVER_NAMED_PREFIX: &str = "amq.gen-";
@@ -92,9 +97,13 @@ fn fanout(name: impl Into<String>) -> Exchange {
 
 /// Declare it after [`shared`], so that no task is confirmed before it has somewhere to go.
 pub fn tasks() -> Exchange {
-    let mut tasks = Exchange { topic: true, ..fanout(TASKS) };
-    tasks.arguments.set_text("alternate-exchange", UNROUTED);
-    tasks
+    topic_or_else(TASKS, POOLS)
+}
+
+fn topic_or_else(name: &str, alternate: &str) -> Exchange {
+    let mut exchange = Exchange { topic: true, ..fanout(name) };
+    exchange.arguments.set_text("alternate-exchange", alternate);
+    exchange
 }
 
 /// The other exchanges, each with the queue that it feeds if it has just one.
@@ -103,6 +112,7 @@ pub fn shared() -> Vec<(Exchange, Option<Queue>)> {
     all.extend(DELAY_TIERS_MS.map(delay_tier).map(|tier| (fanout(&tier.name), Some(tier))));
     all.extend([COMMANDS, PRESENCE, PEERS].map(|name| (fanout(name), None)));
     all.push((Exchange { topic: true, ..fanout(SIGNALS) }, None));
+    all.push((topic_or_else(POOLS, UNROUTED), None));
     all
 }
 
@@ -133,8 +143,19 @@ pub fn intake(pool: &str) -> Queue {
     Queue::quorum(format!("tds.intake.{pool}")).dead_letters_to(EXPIRED)
 }
 
+/// Binds the intake to [`POOLS`].
 pub fn intake_binding(pool: &str) -> String {
     format!("*.{pool}.*")
+}
+
+/// The second intake, for domains that would saturate the first.
+pub fn flood(pool: &str) -> Queue {
+    Queue::quorum(format!("tds.flood.{pool}")).dead_letters_to(EXPIRED)
+}
+
+/// Binds the second intake to [`TASKS`].
+pub fn flood_binding(pool: &str, domain: &str) -> String {
+    format!("{domain}.{pool}.*")
 }
 
 /// Holds packs of [`crate::record::Inbound`].

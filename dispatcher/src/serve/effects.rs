@@ -23,7 +23,6 @@ use tokio::{
 
 use super::{
     link::Link,
-    shared_topology,
     subscription::{self, Event, Subscription, TAG_BITS},
 };
 
@@ -166,13 +165,25 @@ impl Effects {
             Output::BindIntake => {
                 let (link, pool) = (self.link.clone(), self.pool.clone());
                 self.pending.push(Box::pin(async move {
-                    shared_topology::declare_entrance(&link).await?;
                     let (intake, key) =
                         (topology::intake(&pool).name, topology::intake_binding(&pool));
                     link.declarations
-                        .bind(&intake, topology::TASKS, &key)
+                        .bind(&intake, topology::POOLS, &key)
                         .await
                         .map(|()| Input::IntakeBound)
+                }));
+            }
+            Output::Divert { domains, bound } => {
+                let (declarations, pool) = (self.link.declarations.clone(), self.pool.clone());
+                self.pending.push(Box::pin(async move {
+                    let queue = topology::flood(&pool).name;
+                    for key in domains.iter().map(|domain| topology::flood_binding(&pool, domain)) {
+                        match bound {
+                            true => declarations.bind(&queue, topology::TASKS, &key).await?,
+                            false => declarations.unbind(&queue, topology::TASKS, &key).await?,
+                        }
+                    }
+                    Ok(Input::Diverted)
                 }));
             }
             Output::Done(..) | Output::Status(..) => {}

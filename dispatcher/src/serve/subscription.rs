@@ -26,7 +26,7 @@ pub(super) enum Event {
 
 /// Whether what comes from this source is new tasks, which are read only as fast as they can be put away.
 pub(super) fn is_gated(source: &Source) -> bool {
-    matches!(source, Source::Intake | Source::Inbox | Source::Queue(_))
+    matches!(source, Source::Intake | Source::Flood | Source::Inbox | Source::Queue(_))
 }
 
 pub(super) struct Subscription {

@@ -192,6 +192,12 @@ pub(crate) struct PoolRecord {
     pub(crate) opened: bool,
     #[prost(message, optional, tag = "3")]
     pub(crate) spent: Option<SpentRecord>,
+    /// The domains that may be bound to the second intake.
+    #[prost(string, repeated, tag = "4")]
+    pub(crate) diverted: Vec<String>,
+    /// Set while they are being moved: to the second intake, or back.
+    #[prost(bool, optional, tag = "5")]
+    pub(crate) switching_back: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]

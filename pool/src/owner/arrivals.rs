@@ -19,6 +19,9 @@ const MAX_DOMAINS: usize = 2_000_000;
 impl Owner {
     pub(super) fn read_arrivals(&mut self, source: Source, delivery: Delivery) {
         let Delivery { tag, redelivered, message } = delivery;
+        if matches!(source, Source::Intake | Source::Flood) && self.screen(&source, &message) {
+            return self.sequel.acks.push(Receipt { source, tag });
+        }
         let domain = self.inputs.domain_of(&source);
         let mut admission = Admission {
             pool: &self.pool,

@@ -13,8 +13,10 @@ use crate::{Operation, Output, Source, read_ahead::ReadAhead};
 const OUTCOMES_PREFETCH: u16 = 8192;
 /// A client's queue keeps its own backlog, so only this much of it is read ahead under `auto`.
 const SOURCE_PREFETCH: u16 = 100;
+/// What is read ahead from the second intake is in the way of what comes from the first.
+const FLOOD_PREFETCH: u16 = 1024;
 /// A publisher may have routed a task just before the binding, and be slower than the first marker.
-const MARKER_ROUNDS: u8 = 2;
+pub(super) const MARKER_ROUNDS: u8 = 2;
 /// Without a router nothing can be overtaken for long, and the intake must not wait for ever.
 const ROUTER_PATIENCE: Micros = 10 * SECOND;
 
@@ -68,6 +70,10 @@ impl Inputs {
         self.sources.iter().all(|(source, it)| !it.is_open || *source == Source::Outcomes)
     }
 
+    pub(super) fn is_open(&self, source: &Source) -> bool {
+        self.sources.get(source).is_some_and(|subscription| subscription.is_open)
+    }
+
     pub(super) fn domain_of(&self, source: &Source) -> Option<Name> {
         self.sources.get(source)?.domain.clone()
     }
@@ -82,7 +88,9 @@ impl Inputs {
             subscription.read_ahead.delivered(now, bytes);
         }
         match (source, &mut self.opening) {
-            (Source::Intake, _) => self.milli_tasks_per_message.add(1000 * tasks as u64),
+            (Source::Intake | Source::Flood, _) => {
+                self.milli_tasks_per_message.add(1000 * tasks as u64)
+            }
             (Source::Inbox, Opening::Flushing { give_up, .. }) => *give_up = now + ROUTER_PATIENCE,
             _ => {}
         }
@@ -104,10 +112,14 @@ impl Owner {
         let running = self.phase == Phase::Running;
         if running {
             self.open_intake();
+            self.tend_diversion();
         }
         self.subscribe(Source::Outcomes, true);
         self.subscribe(Source::Inbox, running);
-        self.subscribe(Source::Intake, running && self.inputs.is_opened());
+        for intake in [Source::Intake, Source::Flood] {
+            let wanted = running && self.inputs.is_opened() && !self.diversion.pauses(&intake);
+            self.subscribe(intake, wanted);
+        }
         for source in &self.settings.queue_sources {
             let subscription =
                 self.inputs.sources.entry(Source::Queue(source.queue.as_str().into())).or_default();
@@ -126,6 +138,7 @@ impl Owner {
         let prefetch = wanted.then(|| match source {
             Source::Outcomes => OUTCOMES_PREFETCH,
             Source::Queue(_) => configured.unwrap_or(auto.min(SOURCE_PREFETCH)),
+            Source::Flood => configured.unwrap_or(auto.min(FLOOD_PREFETCH)),
             _ => configured.unwrap_or(auto),
         });
         if std::mem::replace(&mut subscription.read_ahead.subscribed, prefetch) == prefetch {
@@ -134,6 +147,7 @@ impl Owner {
         subscription.is_open |= wanted;
         let queue = match &source {
             Source::Intake => topology::intake(&self.pool).name,
+            Source::Flood => topology::flood(&self.pool).name,
             Source::Inbox => topology::inbox(&self.pool).name,
             Source::Queue(queue) => queue.to_string(),
             _ => topology::outcomes_name(&self.pool),

@@ -55,7 +55,7 @@ impl Owner {
         let ours = self
             .inputs
             .windows()
-            .filter(|(source, _)| matches!(source, Source::Intake | Source::Inbox));
+            .filter(|(source, _)| matches!(source, Source::Intake | Source::Flood | Source::Inbox));
         let crowded = ours.flat_map(|(source, prefetch)| {
             let (held, prefetch) = (self.holds.count(source), usize::from(prefetch));
             self.holds
@@ -190,7 +190,12 @@ impl Owner {
 
     fn pool_record(&self) -> Change {
         let spent = Some(self.throttle.spent().into());
-        Change::Pool(PoolRecord { paused: self.paused, opened: self.inputs.is_opened(), spent })
+        Change::Pool(PoolRecord {
+            paused: self.paused,
+            opened: self.inputs.is_opened(),
+            spent,
+            ..self.diversion.record()
+        })
     }
 
     fn task_record(&self, key: u64, held: &Held, update: bool) -> Change {

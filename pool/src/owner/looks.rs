@@ -29,7 +29,8 @@ pub(super) struct Gauge {
 
 impl Owner {
     pub(super) fn watch_depths(&mut self) {
-        let ours = [topology::intake(&self.pool).name, topology::dead_letters(&self.pool).name];
+        let ours = [topology::intake, topology::flood, topology::dead_letters]
+            .map(|it| it(&self.pool).name);
         let theirs = self.settings.queue_sources.iter().map(|source| (source.queue.clone(), false));
         let queues = ours.into_iter().map(|queue| (queue, true)).chain(theirs);
         let mut earlier = std::mem::take(&mut self.gauges);

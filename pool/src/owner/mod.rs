@@ -4,6 +4,7 @@ mod arrivals;
 mod attempts;
 mod commands;
 mod dispatch;
+mod diversion;
 mod domains;
 mod endings;
 mod inputs;
@@ -86,6 +87,7 @@ pub struct Owner {
     lanes: Vec<Lane>,
     memory: spill::Memory,
     inputs: inputs::Inputs,
+    diversion: diversion::Diversion,
     gauges: BTreeMap<Arc<str>, looks::Gauge>,
     commands: commands::Pending,
     upkeep: upkeep::Timers,
@@ -137,6 +139,7 @@ impl Owner {
             Input::Fetched(Fetch::Recall(outlet), delivery) => self.read_recalled(outlet, delivery),
             Input::Probed(target, state) => self.looked(target, state),
             Input::IntakeBound => self.intake_bound(),
+            Input::Diverted => self.diverted(),
             Input::Presence(presence) => self.hear(presence),
             Input::Command(token, command, domain) => self.command(token, &command, domain),
             Input::Settings(settings) => self.configure(settings),

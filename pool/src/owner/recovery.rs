@@ -11,7 +11,7 @@ use tds_wire::{
     topology::{self, Queue},
 };
 
-use super::{Owner, Phase, inputs::Inputs, upkeep::Timers};
+use super::{Owner, Phase, diversion::Diversion, inputs::Inputs, upkeep::Timers};
 use crate::{
     FIRST_LANES, MAX_LANES, Operation, OutletId, Output,
     group::{PACKED, PLAIN},
@@ -23,7 +23,13 @@ use crate::{
 
 /// The queues that must exist before an owner gets these settings, apart from its journal.
 pub fn queues(pool: &str, settings: &PoolSettings) -> Vec<Queue> {
-    let own = [topology::intake, topology::inbox, topology::outcomes, topology::dead_letters];
+    let own = [
+        topology::intake,
+        topology::flood,
+        topology::inbox,
+        topology::outcomes,
+        topology::dead_letters,
+    ];
     let mut queues = Vec::from(own.map(|queue| queue(pool)));
     if settings.passthrough_queue.is_none() {
         let groups = settings.groups();
@@ -88,6 +94,7 @@ impl Owner {
             lanes: (0..found.lanes).map(|number| Lane::new(&pool, number)).collect(),
             memory: Default::default(),
             inputs: Inputs::new(now, opened),
+            diversion: Diversion::restore(&contents.pool, now),
             gauges: Default::default(),
             commands: Default::default(),
             upkeep: Timers::new(now),

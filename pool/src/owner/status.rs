@@ -81,12 +81,14 @@ impl Owner {
         let per_message = self.inputs.milli_tasks_per_message.get().unwrap_or(0).max(1000);
         let in_sources: u64 =
             self.settings.queue_sources.iter().map(|source| depth(&source.queue)).sum();
+        let in_intakes =
+            depth(&topology::intake(&self.pool).name) + depth(&topology::flood(&self.pool).name);
         let intake_window = self.inputs.windows().find(|(source, _)| **source == Source::Intake);
         PoolStatus {
             pool: self.pool.clone(),
             paused: self.paused,
             passthrough: self.settings.passthrough_queue.is_some(),
-            unread: depth(&topology::intake(&self.pool).name) * per_message / 1000,
+            unread: in_intakes * per_message / 1000,
             waiting: waiting + in_sources + self.suspects.sidelined.len() as u64,
             in_memory: self.memory.tasks as u64,
             runnable: runnable.min(pool_room),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tds_scheduler::{MILLISECOND, Micros};
 use tds_wire::{
-    Delivery, Message, Properties, header,
+    Delivery, Message, Name, Properties, header,
     pack::Pack,
     record::{Inbound, InboundKind},
     topology,
@@ -23,6 +23,8 @@ struct Stored {
 pub(crate) struct Broker {
     pub(crate) now: Micros,
     pub(crate) intake_is_bound: bool,
+    /// The domains that are bound to the second intake.
+    pub(crate) diverted: Vec<Name>,
     queues: BTreeMap<String, VecDeque<Stored>>,
     /// Messages that were given back. They go before the others.
     returns: BTreeMap<String, VecDeque<Stored>>,
@@ -36,6 +38,14 @@ impl Broker {
         let mut expires = message.properties.expiration.as_deref().and_then(lives);
         let queue = match message.exchange.as_str() {
             "" => message.routing_key.clone(),
+            topology::TASKS
+                if self
+                    .diverted
+                    .iter()
+                    .any(|it| message.routing_key.starts_with(&format!("{it}."))) =>
+            {
+                topology::flood(POOL).name
+            }
             topology::TASKS => topology::intake(POOL).name,
             topology::SIGNALS => return,
             topology::UNROUTED => {

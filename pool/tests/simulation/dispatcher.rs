@@ -156,6 +156,10 @@ impl Dispatcher {
                 broker.intake_is_bound = true;
                 Some(Input::IntakeBound)
             }
+            Output::Divert { domains, bound } => {
+                broker.diverted = if bound { domains } else { Vec::new() };
+                Some(Input::Diverted)
+            }
             other => unreachable!("{other:?}"),
         }
     }
@@ -240,7 +244,9 @@ impl Dispatcher {
                 call(Wire::Of(source.clone()), Call::Other(output));
             }
             Output::Fetch(..) => call(Wire::Of(Source::Fetches), Call::Other(output)),
-            Output::Probe { .. } | Output::BindIntake => call(Wire::Probes, Call::Other(output)),
+            Output::Probe { .. } | Output::BindIntake | Output::Divert { .. } => {
+                call(Wire::Probes, Call::Other(output))
+            }
             Output::DeclareLane(number) => self.lanes = self.lanes.max(number + 1),
             Output::Done(..) | Output::Status(..) => {}
         }

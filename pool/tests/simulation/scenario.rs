@@ -66,10 +66,14 @@ pub(crate) fn plans(random: &mut StdRng) -> Vec<Plan> {
     // The larger number is more backlogs than there are lanes.
     let domains = [5, 40][random.random_range(0..2)];
     let (mut submitted, mut slow_ones) = (0, 0);
-    let plan = |_| {
+    // Two tasks of this size are a flood, and a minute's silence ends one.
+    let (flood_at, silence_at) = (random.random_range(0..600), random.random_range(0..1500));
+    let plan = |number: usize| {
+        let floods = (flood_at..flood_at + 2).contains(&number);
+        submitted += if number == silence_at { 61 * SECOND } else { 0 };
         submitted += if random.random_ratio(1, 50) { random.random_range(0..SECOND) } else { 0 };
         let among = if random.random_ratio(1, 4) { 4 } else { domains };
-        let mut domain = random.random_range(0..among);
+        let mut domain = if floods { SERIAL } else { random.random_range(0..among) };
         slow_ones += usize::from(domain == SLOW_RATE);
         if domain == SLOW_RATE && slow_ones > 4 {
             domain = 3;
@@ -99,7 +103,13 @@ pub(crate) fn plans(random: &mut StdRng) -> Vec<Plan> {
                 0
             },
             cancelled: random.random_ratio(1, 40),
-            bytes: if random.random_ratio(1, 50) { 30_000 } else { 10 },
+            bytes: if floods {
+                4 << 20
+            } else if random.random_ratio(1, 50) {
+                30_000
+            } else {
+                10
+            },
             packed: random.random(),
         }
     };

@@ -257,6 +257,10 @@ impl ChannelPool {
         self.lend().await?.bind(queue, exchange, key).await
     }
 
+    pub async fn unbind(&self, queue: &str, exchange: &str, key: &str) -> Result<()> {
+        self.lend().await?.unbind(queue, exchange, key).await
+    }
+
     async fn lend(&self) -> Result<managed::Object<Opener>> {
         self.0.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
