@@ -17,6 +17,6 @@ pub use error::{Error, Result};
 pub use ledger::{Location, check, locate, relocate};
 pub use query::{InvalidQuery, Query};
 pub use record::{AttemptRecord, History, Visibility};
-pub use service::{Archiver, Health};
+pub use service::Archiver;
 pub use shelf::{Erased, Search, Shelf, Unreadable};
 pub use time::{InvalidTime, Time};

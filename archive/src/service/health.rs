@@ -14,9 +14,9 @@ use tds_wire::status::{ArchiveHealth, StoreHealth};
 use super::plan::Plan;
 use crate::Time;
 
-/// A handle on the health of an [`crate::Archiver`]. Clones share it.
+/// By URI and kind. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Health(Arc<Mutex<BTreeMap<(String, ArchiveKind), StoreMeters>>>);
+pub(super) struct Health(Arc<Mutex<BTreeMap<(String, ArchiveKind), StoreMeters>>>);
 
 #[derive(Debug, Default)]
 struct StoreMeters {
@@ -47,7 +47,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Health {
-    pub fn snapshot(&self) -> ArchiveHealth {
+    pub(super) fn snapshot(&self) -> ArchiveHealth {
         let stores = lock(&self.0);
         let stores = stores.iter().filter_map(|((uri, kind), meters)| meters.snapshot(uri, *kind));
         ArchiveHealth { stores: stores.collect() }

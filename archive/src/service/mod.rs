@@ -10,12 +10,11 @@ mod session;
 use std::sync::Arc;
 
 use tds_config::Config;
-use tds_wire::amqp::BrokerUrls;
+use tds_wire::{amqp::BrokerUrls, status::ArchiveHealth};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::health::Health;
-use self::session::Supervisor;
+use self::{health::Health, session::Supervisor};
 
 /// Any number may run against one broker. While the archive has never been used and is disabled,
 /// it holds no connection and does no work.
@@ -35,8 +34,8 @@ impl Archiver {
         Self { health, stop, tasks }
     }
 
-    pub fn health(&self) -> Health {
-        self.health.clone()
+    pub fn health(&self) -> ArchiveHealth {
+        self.health.snapshot()
     }
 
     /// Writes the records in hand, for a few seconds at most. All others stay in the broker.

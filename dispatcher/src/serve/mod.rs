@@ -1,5 +1,6 @@
 //! The dispatcher process. The logic of a pool is in `tds-pool`; this carries it out on a broker.
 
+mod archive;
 mod clock;
 mod commands;
 mod effects;
@@ -68,12 +69,12 @@ pub(crate) async fn run(
         };
         let link = link?;
         tracing::info!(broker = %urls, http = %address, dispatcher = %process.id, "connected");
-        keep_dispatching(&process, &urls, link).await
+        archive::beside(keep_dispatching(&process, &urls, link), &process, &urls).await
     };
     tokio::select! {
         outcome = dispatching => outcome,
         () = signals => anyhow::bail!("stopped without a hand-over: the last second's tasks may run again"),
-        () = reload::follow(watcher, configure, &process) => unreachable!("it never returns"),
+        () = reload::follow(watcher, configure, &process, &urls) => unreachable!("it never returns"),
         ended = http => ended?.context("the HTTP server has stopped"),
     }
 }

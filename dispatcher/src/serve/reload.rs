@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tds_config::{Config, Watcher};
+use tds_wire::amqp::BrokerUrls;
 use tokio::sync::watch;
 
 use super::Process;
@@ -12,10 +13,11 @@ pub(super) async fn follow(
     watcher: Option<Watcher>,
     configure: watch::Sender<Arc<Config>>,
     process: &Process,
+    urls: &BrokerUrls,
 ) {
     let Some(mut watcher) = watcher else { return std::future::pending().await };
     loop {
-        match watcher.next().await {
+        match next_config(&mut watcher, process, urls).await {
             Ok(config) => {
                 let changes = config.changes(&configure.borrow()).join("; ");
                 tracing::info!(changes, "reloaded the configuration");
@@ -28,4 +30,16 @@ pub(super) async fn follow(
             }
         }
     }
+}
+
+async fn next_config(
+    watcher: &mut Watcher,
+    process: &Process,
+    urls: &BrokerUrls,
+) -> anyhow::Result<Config> {
+    let config = watcher.next().await?;
+    if config.archive != process.config.borrow().archive {
+        tds_archive::check(urls, &config.archive).await?;
+    }
+    Ok(config)
 }
