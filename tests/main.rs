@@ -2,6 +2,7 @@
 //!
 //! These tests are one program, so that they share one broker. Each has a virtual host of its own.
 
+mod archive;
 mod config_commands;
 mod health;
 mod support;
