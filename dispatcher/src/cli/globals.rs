@@ -36,6 +36,15 @@ impl Globals {
         Ok(url.parse::<BrokerUrls>().map_err(|error| WrongCall(error.to_string()))?)
     }
 
+    /// The checked text of `--broker`, for the commands that start a broker if there is none.
+    pub(crate) fn given_broker(&self) -> anyhow::Result<Option<&str>> {
+        let given = self.broker.as_deref().map(str::trim).filter(|urls| !urls.is_empty());
+        if given.is_some() {
+            self.broker_urls()?;
+        }
+        Ok(given)
+    }
+
     pub(crate) async fn connect(&self, command: &str) -> anyhow::Result<Connection> {
         Ok(Connection::open(&self.broker_urls()?, &format!("tds {command}")).await?)
     }

@@ -1,8 +1,10 @@
 //! The command line: one module for each command.
 
 mod archive;
+mod bench;
 mod cancel;
 mod config;
+mod demo;
 mod doctor;
 mod globals;
 mod health;
@@ -35,6 +37,8 @@ struct Cli {
 enum Command {
     /// Run a dispatcher. Any number may run; each pool has one owner at a time
     Serve(health::Listen),
+    /// Show fairness live, on a throwaway RabbitMQ unless --broker is given
+    Demo(demo::Args),
     /// Show queues, workers and domains
     Status(status::Args),
     /// Show the same, live
@@ -54,6 +58,8 @@ enum Command {
     /// Check, show or import settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Measure against plain RabbitMQ, on a throwaway one unless --broker is given
+    Bench(bench::Args),
     /// Succeed if the dispatcher at an address is ready
     #[command(hide = true)]
     Health(health::Listen),
@@ -78,6 +84,8 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
         Command::Cancel(args) => cancel::run(&globals, args).await,
         Command::Archive(command) => archive::run(&globals, command).await,
         Command::Config(command) => config::run(&globals, command).await,
+        Command::Demo(args) => demo::run(&globals, args).await,
+        Command::Bench(args) => bench::run(&globals, args).await,
         Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,0 +1,85 @@
+//! Clients and workers that behave alike through tds and on plain RabbitMQ.
+//!
+//! Every way is equally durable: quorum queues, persistent messages, publisher confirms, and an
+//! acknowledgement only once the reply is confirmed.
+
+mod client;
+mod job;
+mod log;
+mod pace;
+mod plain_client;
+mod worker;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+pub use self::{
+    client::{Client, Pending},
+    job::{Job, now},
+    log::{Attempt, Log},
+    pace::Load,
+    plain_client::PlainClient,
+    worker::Crew,
+};
+use crate::stage::{Dispatcher, Stage};
+
+/// How tasks get from the client to the workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// Through one FIFO queue, with no dispatcher: request and reply, one message a task.
+    Direct,
+    /// The same in packs, which is the most that packing can give.
+    DirectPacked,
+    /// Through tds, with the client and worker of `Direct`.
+    Plain,
+    /// Through tds, with both SDKs.
+    Sdk,
+}
+
+impl Way {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::DirectPacked => "direct-packed",
+            Self::Plain => "plain",
+            Self::Sdk => "sdk",
+        }
+    }
+
+    pub fn uses_tds(self) -> bool {
+        matches!(self, Self::Plain | Self::Sdk)
+    }
+}
+
+/// A client and a worker for one pool, with a dispatcher between them if the way has one.
+pub struct Rig {
+    pub client: Client,
+    pub log: Log,
+    pub dispatcher: Option<Dispatcher>,
+}
+
+impl Rig {
+    /// `settings` are lines of TOML under the pool's heading.
+    pub async fn open(stage: &Stage, way: Way, crew: Crew, settings: &str) -> Result<Self> {
+        let pool = stage.name("pool");
+        let config = format!("[pools.{pool}]\n{settings}");
+        let dispatcher =
+            if way.uses_tds() { Some(Dispatcher::start(stage, &config).await?) } else { None };
+        let (client, log) = (Client::connect(stage, way, &pool).await?, Log::default());
+        crew.start(stage, way, &pool, &log).await?;
+        Ok(Self { client, log, dispatcher })
+    }
+
+    /// Runs `job` once and then for `time`, and forgets that. A new pool starts slowly.
+    pub async fn warm_up(&self, job: Job, time: Duration) -> Result<()> {
+        self.client.call("warm-up", job, 1).await?;
+        let began = Instant::now();
+        while began.elapsed() < time {
+            self.client.call("warm-up", job, 1).await?;
+        }
+        self.log.take();
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! A noisy domain against a quiet one, which several scenarios stage.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{
+    load::{Attempt, Crew, Job, Rig, Way, now},
+    stage::Venue,
+    statistics::{millis, percentile},
+};
+
+pub(super) const NOISY: &str = "noisy";
+pub(super) const QUIET: &str = "quiet";
+
+#[derive(Clone, Copy)]
+pub(super) struct Contest {
+    pub(super) crew: Crew,
+    pub(super) job: Job,
+    /// What the noisy domain submits at once.
+    pub(super) backlog: usize,
+    pub(super) quiet_rate: u32,
+    pub(super) quiet_tasks: usize,
+    pub(super) warm_up: Duration,
+}
+
+pub(super) struct Score {
+    /// The quiet domain's 99th percentile, in milliseconds.
+    pub(super) quiet_wait: f64,
+    /// The percentage of slot time in use, from the first submit until the backlog is gone.
+    pub(super) busy: f64,
+}
+
+impl Contest {
+    /// The quiet domain submits for as long as the backlog lasts. If `quiet_tasks` needs longer,
+    /// the backlog grows.
+    pub(super) fn fitted(self, quiet_tasks: Option<usize>) -> Self {
+        let capacity = f64::from(self.crew.slots) / self.job.run.as_secs_f64();
+        let backlog_per_quiet_task = capacity / f64::from(self.quiet_rate);
+        let Some(quiet_tasks) = quiet_tasks else {
+            let fitting = (self.backlog as f64 / backlog_per_quiet_task) as usize;
+            return Self { quiet_tasks: fitting.max(1), ..self };
+        };
+        let lasting = (quiet_tasks as f64 * backlog_per_quiet_task) as usize;
+        Self { quiet_tasks, backlog: self.backlog.max(lasting), ..self }
+    }
+
+    pub(super) async fn hold(self, venue: &Venue, way: Way) -> Result<Score> {
+        let name = format!("a noisy and a quiet domain ({})", way.name());
+        venue
+            .trial(&name, async |stage| {
+                let rig = Rig::open(stage, way, self.crew, "").await?;
+                rig.warm_up(self.job, self.warm_up).await?;
+                let began = now();
+                tokio::try_join!(rig.client.call(NOISY, self.job, self.backlog), self.quiet(&rig))?;
+                let attempts = rig.log.take();
+                Ok(Score { quiet_wait: quiet_wait(&attempts)?, busy: self.busy(began, &attempts) })
+            })
+            .await
+    }
+
+    /// Plays the quiet domain, up to its last result.
+    pub(super) async fn quiet(self, rig: &Rig) -> Result<()> {
+        rig.client.clone().trickle(QUIET, self.job, self.quiet_rate, self.quiet_tasks).await
+    }
+
+    fn busy(self, began: Duration, attempts: &[Attempt]) -> f64 {
+        let noisy = attempts.iter().filter(|attempt| attempt.domain == NOISY);
+        let gone = noisy.map(|attempt| attempt.start).max().unwrap_or(began);
+        let used: Duration = attempts.iter().map(|attempt| attempt.time_between(began, gone)).sum();
+        100.0 * used.div_duration_f64(gone - began) / f64::from(self.crew.slots)
+    }
+}
+
+/// The quiet domain's 99th percentile, in milliseconds.
+pub(super) fn quiet_wait(attempts: &[Attempt]) -> Result<f64> {
+    let quiet = attempts.iter().filter(|attempt| attempt.domain == QUIET);
+    Ok(millis(percentile(quiet.map(Attempt::wait), 99)?))
+}

@@ -1,0 +1,85 @@
+//! The scenarios of `tds bench`.
+
+mod contest;
+mod idle;
+mod noisy;
+mod share;
+mod throughput;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+
+use crate::{
+    report::{Report, Row},
+    stage::Venue,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Scenario {
+    /// A quiet domain's wait while another floods the workers
+    Noisy(noisy::Args),
+    /// How two backlogged domains share worker time
+    Share(share::Args),
+    /// No-op tasks a second
+    Throughput(throughput::Args),
+    /// The round trip of one task at a time
+    Idle(idle::Args),
+}
+
+impl Scenario {
+    /// Measures once. Each run takes both sides in turn, so a busy spell of the machine hits both.
+    async fn run(&self, venue: &Venue) -> Result<Vec<Row>> {
+        match self {
+            Self::Noisy(args) => noisy::run(venue, args).await,
+            Self::Share(args) => share::run(venue, args).await,
+            Self::Throughput(args) => throughput::run(venue, args).await,
+            Self::Idle(args) => idle::run(venue, args).await,
+        }
+    }
+
+    /// On the broker at `urls`, or else on a throwaway one.
+    pub async fn measure(&self, urls: Option<&str>, runs: usize) -> Result<Report> {
+        if cfg!(debug_assertions) {
+            tracing::warn!("this is a debug build, so its figures say little");
+        }
+        let venue = Venue::open(urls).await?;
+        let mut rows = Vec::new();
+        for _ in 0..runs {
+            rows.push(self.run(&venue).await?);
+        }
+        Ok(Report::of(&rows))
+    }
+}
+
+/// The option of every scenario that measures a running pool.
+#[derive(Clone, Copy, clap::Args)]
+struct WarmUp {
+    /// How long each side runs before it is measured
+    #[arg(long, default_value = "1500ms", value_parser = time, value_name = "TIME")]
+    warm_up: Duration,
+}
+
+/// Parses a number from 1 to `max`.
+pub fn up_to<T>(max: u64) -> RangedU64ValueParser<T>
+where
+    T: TryFrom<u64> + Clone + Send + Sync,
+{
+    RangedU64ValueParser::new().range(1..=max)
+}
+
+/// Parses a time such as `50ms`, of at most a day.
+fn time(text: &str) -> Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    anyhow::ensure!(time <= Duration::from_hours(24), "it must be at most 24h");
+    Ok(time)
+}
+
+/// Parses a task's run time. One that is much longer would look like a stall.
+fn run_time(text: &str) -> Result<Duration> {
+    let time = time(text)?;
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(5);
+    anyhow::ensure!(allowed.contains(&time), "it must be 1ms to 5s");
+    Ok(time)
+}

@@ -1,0 +1,86 @@
+//! `tds bench share`: how a domain of short tasks and one of long tasks share worker time.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+
+use super::{WarmUp, time, up_to};
+use crate::{
+    load::{Crew, Job, Load, Rig, Way, now},
+    report::{Row, Target},
+    stage::Venue,
+};
+
+/// Enough that neither domain ever runs out of waiting tasks.
+const IN_FLIGHT_PER_SLOT: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The worker's slots
+    #[arg(long, default_value_t = 16, value_parser = up_to::<u16>(1000), value_name = "N")]
+    slots: u16,
+    /// How long each side is measured
+    #[arg(long, default_value = "10s", value_parser = time, value_name = "TIME")]
+    time: Duration,
+    #[command(flatten)]
+    warm_up: WarmUp,
+}
+
+pub(super) async fn run(venue: &Venue, args: &Args) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (way, run_ms) in [(Way::Sdk, [20, 400]), (Way::Plain, [60, 600])] {
+        let jobs = run_ms.map(|millis| Job::lasting(Duration::from_millis(millis)));
+        let fifo = short_share(venue, args, Way::Direct, jobs, 1).await?;
+        for (suffix, weight, value) in [("", 1, 50.0), ("-weighted", 3, 75.0)] {
+            let share = short_share(venue, args, way, jobs, weight).await?;
+            rows.push(
+                Row::new(format!("{}{suffix}", way.name()), "% of time for short tasks", share)
+                    .against("one FIFO queue", fifo)
+                    .target(Target::Around { value, tolerance: 5.0 }),
+            );
+        }
+    }
+    Ok(rows)
+}
+
+/// The percentage of worker time that the domain of short tasks gets with that weight.
+async fn short_share(
+    venue: &Venue,
+    args: &Args,
+    way: Way,
+    [short, long]: [Job; 2],
+    weight: u32,
+) -> Result<f64> {
+    let name = format!("short against long tasks, {weight} to 1 ({})", way.name());
+    let (WarmUp { warm_up }, in_flight) =
+        (args.warm_up, usize::from(args.slots) * IN_FLIGHT_PER_SLOT);
+    venue
+        .trial(&name, async |stage| {
+            let settings = format!("domains.short.weight = {weight}");
+            let rig = Rig::open(stage, way, Crew::of(args.slots), &settings).await?;
+            rig.warm_up(short, Duration::ZERO).await?;
+
+            let (from, time) = (now() + warm_up, warm_up + args.time);
+            let keep_backlog =
+                |domain, job| rig.client.clone().sustain(Load::new(domain, job, in_flight), time);
+            let end = async {
+                sleep(time).await;
+                rig.log.hurry();
+                Ok(())
+            };
+            tokio::try_join!(keep_backlog("short", short), keep_backlog("long", long), end)?;
+
+            let (mut short_time, mut all_time) = (Duration::ZERO, Duration::ZERO);
+            for attempt in rig.log.take() {
+                let used = attempt.time_between(from, from + args.time);
+                all_time += used;
+                if attempt.domain == "short" {
+                    short_time += used;
+                }
+            }
+            ensure!(!all_time.is_zero(), "no task ran in the measured time: raise --time");
+            Ok(100.0 * short_time.div_duration_f64(all_time))
+        })
+        .await
+}

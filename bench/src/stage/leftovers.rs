@@ -1,0 +1,86 @@
+//! Being a good guest in a virtual host that belongs to someone else.
+
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use tds_wire::{
+    Name,
+    amqp::{ChannelPool, Connection},
+    registry::{Entry, Registry},
+    topology,
+};
+
+use super::lock;
+
+const PREFIX: &str = "tds-bench-";
+
+/// The names that a trial has used.
+#[derive(Default)]
+pub(super) struct Names(Mutex<Vec<String>>);
+
+impl Names {
+    pub(super) fn next(&self, purpose: &str) -> String {
+        let name = format!("{PREFIX}{purpose}-{:010x}", rand::random::<u64>() >> 24);
+        lock(&self.0).push(name.clone());
+        name
+    }
+
+    /// Deletes whatever has one of the names, be it a pool, a client or a queue.
+    pub(super) async fn remove(&self, connection: &Connection) -> Result<()> {
+        let names = lock(&self.0).clone();
+        let (channel, probes) = (connection.channel().await?, ChannelPool::new(connection, 1));
+        for name in &names {
+            channel.delete(name).await?;
+            channel.delete(&topology::results(&name.parse()?, None)).await?;
+            if probes.probe(&topology::intake(name).name).await?.is_none() {
+                continue;
+            }
+            Entry::Deleted(name.parse()?).append(&connection.publisher().await?).await?;
+            for queue in queues_of(name, &probes).await? {
+                channel.delete(&queue).await?;
+            }
+            channel.delete(&topology::journal(name).name).await?;
+            channel.delete(&topology::dead_letters(name).name).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A dispatcher serves every pool of its virtual host. A trial's would run other people's tasks
+/// without their limits, so it must not start where there are any.
+pub(super) async fn ensure_unused(connection: &Connection) -> Result<()> {
+    const REMEDY: &str = "name an empty virtual host in the broker URL, use a RabbitMQ user who \
+                          may create one, or give no broker";
+    let probes = ChannelPool::new(connection, 1);
+    if probes.probe(&topology::registry().name).await?.is_none() {
+        return Ok(());
+    }
+    let mut queues = vec![topology::router().name];
+    let registry = Registry::read(connection, &connection.publisher().await?).await?;
+    for pool in registry.pools.iter().filter(|pool| !pool.starts_with(PREFIX)) {
+        queues.extend(queues_of(pool, &probes).await?);
+    }
+    for queue in queues {
+        let state = probes.probe(&queue).await?.unwrap_or_default();
+        let is_unused = state.ready == 0 && state.consumers == 0;
+        ensure!(is_unused, "tds is in use in this virtual host (see the queue {queue}): {REMEDY}");
+    }
+    Ok(())
+}
+
+/// The queues through which a pool's tasks move.
+async fn queues_of(pool: &str, probes: &ChannelPool) -> Result<Vec<String>> {
+    let group = Name::shared_group();
+    let mut queues = vec![
+        topology::intake(pool).name,
+        topology::inbox(pool).name,
+        topology::work(pool, &group).name,
+        topology::packs(pool, &group).name,
+        topology::outcomes(pool).name,
+    ];
+    for number in 0.. {
+        let Some(lane) = probes.probe(&topology::lane(pool, number).name).await? else { break };
+        queues.push(lane.name);
+    }
+    Ok(queues)
+}

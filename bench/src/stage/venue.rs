@@ -1,0 +1,92 @@
+//! The broker of a whole benchmark or demo.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::select_all;
+use tds_dev_broker::{Broker, Vhost};
+use tds_wire::amqp::Connection;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Stage, leftovers};
+
+const MANAGEMENT_ANSWERS_WITHIN: Duration = Duration::from_secs(15);
+
+pub struct Venue {
+    broker: Broker,
+    interrupted: CancellationToken,
+}
+
+impl Venue {
+    /// Uses the broker at `urls`, or else starts one that ends with this value.
+    ///
+    /// From now on Ctrl-C and SIGTERM end the current trial, which still cleans up.
+    pub async fn open(urls: Option<&str>) -> Result<Self> {
+        let interrupted = watch_signals()?;
+        match urls {
+            // A wrong address or password is best explained by AMQP itself.
+            Some(urls) => Connection::open(&urls.parse()?, "tds bench").await?.close().await,
+            None => tracing::info!("starting a throwaway RabbitMQ"),
+        }
+        let broker = interrupted.run_until_cancelled(Broker::use_or_start(urls)).await;
+        Ok(Self { broker: broker.context("interrupted")??, interrupted })
+    }
+
+    /// Returns after Ctrl-C. A trial that waits for this may still end well.
+    pub async fn interrupted(&self) {
+        self.interrupted.cancelled().await;
+    }
+
+    /// Runs `body` on a clean stage, and removes all that it left, however it ends.
+    pub async fn trial<T>(
+        &self,
+        name: &str,
+        body: impl AsyncFnOnce(&Stage) -> Result<T>,
+    ) -> Result<T> {
+        tracing::info!("running {name}");
+        let vhost = self.vhost().await;
+        let stage = Stage::new(vhost.as_ref().map_or(self.broker.urls(), Vhost::urls).join(","));
+        if vhost.is_none() {
+            leftovers::ensure_unused(&stage.connect("check").await?).await?;
+        }
+        let outcome = tokio::select! {
+            biased;
+            outcome = Box::pin(body(&stage)) => outcome,
+            error = stage.trouble() => Err(error),
+            () = self.interrupted() => Err(anyhow!("interrupted")),
+        };
+        stage.end_background().await;
+        if vhost.is_none() {
+            let removal = async { stage.names.remove(&stage.connect("clean-up").await?).await };
+            if let Err(error) = removal.await {
+                tracing::warn!(%error, "queues with tds-bench in their names are left");
+            }
+        }
+        outcome.with_context(|| name.to_owned())
+    }
+
+    async fn vhost(&self) -> Option<Vhost> {
+        let cause = match timeout(MANAGEMENT_ANSWERS_WITHIN, self.broker.vhost()).await {
+            Ok(Ok(vhost)) => return Some(vhost),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the management API does not answer".to_owned(),
+        };
+        tracing::info!(cause, "cannot create a virtual host, so using the URL's");
+        None
+    }
+}
+
+fn watch_signals() -> Result<CancellationToken> {
+    let mut signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+    let interrupted = CancellationToken::new();
+    let trigger = interrupted.clone();
+    tokio::spawn(async move {
+        select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        trigger.cancel();
+    });
+    Ok(interrupted)
+}
