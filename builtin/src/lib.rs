@@ -1,1 +1,16 @@
-//! The built-in HTTP and Kafka tasks of tds, and its Kafka source.
+//! The built-in `http` and `kafka` tasks of tds, and Kafka topics as a source of tasks.
+//!
+//! Everything about Kafka needs the cargo feature `kafka`.
+
+mod error;
+mod http;
+mod input;
+#[cfg_attr(not(feature = "kafka"), path = "without_kafka.rs")]
+mod kafka;
+mod runner;
+mod worker;
+
+pub use error::Error;
+pub use kafka::{KafkaSources, check_kafka_sources};
+pub use runner::check_builtins;
+pub use worker::BuiltinWorker;

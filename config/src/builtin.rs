@@ -1,19 +1,22 @@
 //! A pool's `builtin` table, and `[isolation_groups]`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tds_wire::Name;
 
 use crate::{
-    Options,
+    AllowList, Options,
     error::{Error, Result},
     reader::{Field, Table, child_path},
-    sources::{read_address, read_topic},
+    sources::read_topic,
 };
 
-const HTTP_KEYS: &[&str] = &["kind", "isolation_group", "allow", "max_response_size"];
-const KAFKA_KEYS: &[&str] = &["kind", "isolation_group", "allow", "topics", "options"];
+const HTTP_KEYS: &[&str] =
+    &["kind", "isolation_group", "allow", "max_timeout", "max_response_size"];
+const KAFKA_KEYS: &[&str] =
+    &["kind", "isolation_group", "allow", "max_timeout", "topics", "options"];
 const DEFAULT_MAX_RESPONSE_SIZE: usize = 1 << 20;
+const DEFAULT_MAX_TIMEOUT: Duration = Duration::from_mins(1);
 const DEFAULT_SLOTS: u32 = 32;
 
 /// What `tds worker builtin` does with the tasks of one pool.
@@ -32,15 +35,19 @@ pub enum BuiltinKind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpBuiltin {
-    /// The hosts that tasks may reach, as `host` or `host:port`. Never empty.
-    pub allow: Vec<String>,
+    /// The hosts that tasks may reach.
+    pub allow: AllowList,
+    /// The longest that an attempt takes, whatever timeouts its task asks for.
+    pub max_timeout: Duration,
     pub max_response_size: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KafkaBuiltin {
-    /// The servers that tasks may name. Never empty.
-    pub allow: Vec<String>,
+    /// The servers that tasks may name.
+    pub allow: AllowList,
+    /// How long an attempt waits for Kafka's acknowledgement.
+    pub max_timeout: Duration,
     /// The topics that tasks may name. Never empty.
     pub topics: Vec<String>,
     pub options: Options,
@@ -54,7 +61,7 @@ pub struct IsolationGroup {
 
 impl IsolationGroup {
     fn read(field: &Field) -> Result<Self> {
-        let slots = field.table(&["slots"])?.get("slots", |field| field.integer(1..=65_535))?;
+        let slots = field.table(&["slots"])?.get("slots", |field| field.integer(1..=50_000))?;
         Ok(Self { slots: slots.unwrap_or(DEFAULT_SLOTS) })
     }
 
@@ -109,7 +116,8 @@ impl BuiltinLayer {
 fn read_http(field: &Field) -> Result<BuiltinKind> {
     let table = field.table(HTTP_KEYS)?;
     Ok(BuiltinKind::Http(HttpBuiltin {
-        allow: table.require("allow", |field| field.list(read_address))?,
+        allow: table.require("allow", AllowList::read)?,
+        max_timeout: read_max_timeout(&table)?,
         max_response_size: table
             .get("max_response_size", Field::size)?
             .unwrap_or(DEFAULT_MAX_RESPONSE_SIZE),
@@ -119,8 +127,14 @@ fn read_http(field: &Field) -> Result<BuiltinKind> {
 fn read_kafka(field: &Field) -> Result<BuiltinKind> {
     let table = field.table(KAFKA_KEYS)?;
     Ok(BuiltinKind::Kafka(KafkaBuiltin {
-        allow: table.require("allow", |field| field.list(read_address))?,
+        allow: table.require("allow", AllowList::read)?,
+        max_timeout: read_max_timeout(&table)?,
         topics: table.require("topics", |field| field.list(read_topic))?,
         options: table.or_default("options", Options::read)?,
     }))
+}
+
+fn read_max_timeout(table: &Table) -> Result<Duration> {
+    let range = Duration::from_millis(100)..=Duration::from_hours(24);
+    Ok(table.get("max_timeout", |field| field.duration(range))?.unwrap_or(DEFAULT_MAX_TIMEOUT))
 }

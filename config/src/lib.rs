@@ -9,6 +9,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod allow;
 mod archive;
 mod builtin;
 mod changes;
@@ -29,6 +30,7 @@ mod sources;
 mod units;
 mod watch;
 
+pub use allow::AllowList;
 pub use archive::{Archive, ArchiveKind, ArchiveState, ArchiveTarget};
 pub use builtin::{Builtin, BuiltinKind, HttpBuiltin, IsolationGroup, KafkaBuiltin};
 pub use describe::describe;

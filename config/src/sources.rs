@@ -71,6 +71,7 @@ pub(crate) fn read_queue_sources(
 
 pub(crate) fn read_kafka_sources(field: &Field, pools: &Pools) -> Result<Vec<KafkaSource>> {
     let mut readers = BTreeSet::new();
+    let mut result_queues = BTreeSet::new();
     let mut sources = Vec::new();
     for item in tables(field)? {
         let table = item.table(KAFKA_KEYS)?;
@@ -82,6 +83,12 @@ pub(crate) fn read_kafka_sources(field: &Field, pools: &Pools) -> Result<Vec<Kaf
         if !readers.insert((servers, source.topic.clone(), source.consumer_group.clone())) {
             let problem = "an earlier source reads this topic with the same consumer_group";
             return Err(table.error("topic", problem));
+        }
+        let results = (source.pool.clone(), source.topic.clone(), source.consumer_group.clone());
+        if source.results_topic.is_some() && !result_queues.insert(results) {
+            let problem = "must differ from that of the earlier source with this pool and topic, \
+                           or their results would mix";
+            return Err(table.error("consumer_group", problem));
         }
         sources.push(source);
     }

@@ -28,9 +28,9 @@ fn built_ins_have_their_lists_and_slots() {
     let (BuiltinKind::Http(http), BuiltinKind::Kafka(kafka)) = (&hooks.kind, &events.kind) else {
         panic!("{:?}", config.builtins);
     };
-    assert_eq!(http.allow, ["api.example.com", "10.0.0.7:8080"]);
+    assert!(http.allow.permits("api.example.com", 443) && http.allow.permits("10.0.0.7", 8080));
     assert_eq!(http.max_response_size, 2 << 20);
-    assert_eq!(kafka.allow, ["kafka-1:9092"]);
+    assert!(kafka.allow.permits("kafka-1", 9092));
     assert_eq!(kafka.topics, ["audit"]);
     assert_eq!(
         kafka.options,
@@ -52,9 +52,10 @@ fn a_built_in_that_could_not_run_is_refused() {
         ("pools.p.builtin = { kind = 'http' }", "pools.p.builtin.allow: is missing"),
         ("pools.p.builtin = { kind = 'http', allow = ['https://h/'] }", "with no scheme"),
         ("pools.p.builtin = { kind = 'http', topics = ['t'] }", "builtin.topics: unknown key"),
+        ("pools.p.builtin = { kind = 'http', allow = ['*'] }", "allow[1]: must be"),
         ("pools.p.builtin = { kind = 'kafka', allow = ['h'] }", "builtin.topics: is missing"),
         ("pools.p.builtin.isolation_group = 'slow'", "the file has no [isolation_groups.slow]"),
-        ("isolation_groups.slow.slots = 0", "from 1 to 65535"),
+        ("isolation_groups.slow.slots = 0", "from 1 to 50000"),
     ]);
 }
 
@@ -88,6 +89,7 @@ fn a_kafka_source_takes_its_domain_from_exactly_one_place() {
 fn a_source_that_would_loop_or_be_read_twice_is_refused() {
     let queue = |queue| format!("[[queue_sources]]\nqueue = '{queue}'\npool = 'p'\ndomain = 'a'\n");
     let kafka = format!("{KAFKA_SOURCE}domain = 'a'\n");
+    let with_results = format!("{kafka}results_topic = 'r'\n");
     let passthrough = "[pools.p]\npassthrough_queue = 'q'\n";
     assert_refused(&[
         (&queue("tds.results.web"), "outside tds.*"),
@@ -95,6 +97,7 @@ fn a_source_that_would_loop_or_be_read_twice_is_refused() {
         (&(queue("q") + passthrough), "is also a passthrough_queue"),
         (&queue("q").replace("'p'", "'_unrouted'"), "is reserved"),
         (&kafka.repeat(2), "kafka_sources[2].topic: an earlier source"),
+        (&format!("{with_results}{}", with_results.replace("k:1", "k:2")), "results would mix"),
         (&format!("{kafka}results_topic = 't'"), "must differ from topic"),
         (&format!("{kafka}results_topic = 'r'\n{passthrough}"), "has no results"),
     ]);

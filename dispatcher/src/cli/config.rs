@@ -51,7 +51,11 @@ pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<(
 }
 
 fn check(file: &Path, json: bool) -> anyhow::Result<()> {
-    let pools = Config::load(file).map(|config| config.pool_names());
+    let pools = Config::load(file).map_err(anyhow::Error::from).and_then(|config| {
+        tds_builtin::check_builtins(&config)?;
+        tds_builtin::check_kafka_sources(&config)?;
+        Ok(config.pool_names())
+    });
     let printed = match (&pools, json) {
         (Ok(pools), true) => writeln!(io::stdout(), "{}", json!({"valid": true, "pools": pools})),
         (Err(error), true) => {

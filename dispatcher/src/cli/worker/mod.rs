@@ -1,5 +1,6 @@
 //! `tds worker`: workers that need no Rust.
 
+mod builtin;
 mod exec;
 
 use super::Globals;
@@ -12,6 +13,8 @@ pub(crate) enum Command {
     /// status 65 fails the task for good; any other but 0 retries it. TDS_TASK_ID, TDS_DOMAIN and
     /// TDS_ATTEMPT are set.
     Exec(exec::Args),
+    /// Run the http and kafka tasks of the pools that have a `builtin` in the configuration
+    Builtin(builtin::Args),
     /// Kill the programs of a `tds worker exec` that has died
     #[command(hide = true)]
     Reaper,
@@ -20,6 +23,7 @@ pub(crate) enum Command {
 pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Exec(args) => exec::run(globals, args).await,
+        Command::Builtin(args) => builtin::run(globals, args).await,
         Command::Reaper => exec::reap().await,
     }
 }

@@ -1,0 +1,9 @@
+//! The `kafka` task, and `[[kafka_sources]]`.
+
+mod client;
+mod record;
+mod source;
+mod task;
+
+pub use source::{KafkaSources, check_kafka_sources};
+pub(crate) use task::KafkaTask;

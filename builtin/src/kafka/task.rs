@@ -1,0 +1,62 @@
+//! The `kafka` task: it completes once Kafka has acknowledged its record.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use rdkafka::{
+    error::KafkaResult,
+    producer::{FutureRecord, Producer as _},
+};
+use tds_config::KafkaBuiltin;
+use tds_wire::Name;
+use tds_worker::{Failure, Output};
+
+use super::{
+    client::{self, Producer},
+    record::Record,
+};
+use crate::Error;
+
+/// Each has threads of its own, and tenants choose the lists of servers.
+const MAX_PRODUCERS: usize = 8;
+
+pub(crate) struct KafkaTask {
+    settings: KafkaBuiltin,
+    /// By their servers; the one used last comes first.
+    producers: Mutex<VecDeque<(Vec<String>, Arc<Producer>)>>,
+}
+
+impl KafkaTask {
+    pub(crate) fn new(pool: &Name, settings: &KafkaBuiltin) -> Result<Self, Error> {
+        client::check_options(&format!("pools.{pool}.builtin"), &settings.options)?;
+        Ok(Self { settings: settings.clone(), producers: Mutex::default() })
+    }
+
+    pub(crate) async fn run(&self, input: &[u8]) -> Result<Output, Failure> {
+        let Record { servers, topic, key, value, headers } = Record::read(input, &self.settings)?;
+        let producer = self.producer(servers)?;
+        let record = FutureRecord::to(&topic).key(&key).payload(value).headers(headers);
+        match producer.send(record, self.settings.max_timeout).await {
+            Ok(_) => Ok(Output::json("{}")),
+            Err((error, _)) if client::is_bad_record(&error) => Err(Failure::permanent(error)),
+            Err((error, _)) => Err(Failure::retry(error)),
+        }
+    }
+
+    fn producer(&self, servers: Vec<String>) -> KafkaResult<Arc<Producer>> {
+        let mut producers = self.producers.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = producers.iter().position(|(known, _)| *known == servers);
+        let producer = match place.and_then(|place| producers.remove(place)) {
+            Some((_, producer)) if producer.client().fatal_error().is_none() => producer,
+            _ => {
+                let KafkaBuiltin { options, max_timeout, .. } = &self.settings;
+                Arc::new(client::producer(&servers, options, *max_timeout)?)
+            }
+        };
+        producers.push_front((servers, producer.clone()));
+        producers.truncate(MAX_PRODUCERS);
+        Ok(producer)
+    }
+}

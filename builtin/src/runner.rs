@@ -1,0 +1,37 @@
+//! What runs the tasks of one pool.
+
+use tds_config::{BuiltinKind, Config};
+use tds_wire::Name;
+use tds_worker::{Failure, Output};
+
+use crate::{Error, http::HttpTask, kafka::KafkaTask};
+
+/// Each has connections of its own, and makes none before its first task.
+pub(crate) enum Runner {
+    Http(HttpTask),
+    Kafka(KafkaTask),
+}
+
+impl Runner {
+    pub(crate) fn new(pool: &Name, kind: &BuiltinKind) -> Result<Self, Error> {
+        match kind {
+            BuiltinKind::Http(settings) => HttpTask::new(settings).map(Self::Http),
+            BuiltinKind::Kafka(settings) => KafkaTask::new(pool, settings).map(Self::Kafka),
+        }
+    }
+
+    pub(crate) async fn run(&self, input: &[u8]) -> Result<Output, Failure> {
+        match self {
+            Self::Http(task) => task.run(input).await,
+            Self::Kafka(task) => task.run(input).await,
+        }
+    }
+}
+
+/// Fails for a `builtin` that this build or librdkafka cannot take.
+pub fn check_builtins(config: &Config) -> Result<(), Error> {
+    config.builtins.iter().try_for_each(|(pool, builtin)| match &builtin.kind {
+        BuiltinKind::Http(_) => Ok(()),
+        BuiltinKind::Kafka(settings) => KafkaTask::new(pool, settings).map(drop),
+    })
+}
