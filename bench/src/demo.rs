@@ -2,13 +2,14 @@
 
 use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::interval;
 
 use crate::{
-    load::{Attempt, Crew, Job, Load, Rig, Way, now},
+    load::{Attempt, Client, Crew, Job, Pending, Rig, Way, now},
     stage::{Stage, Venue},
-    statistics::percentile,
+    statistics::{percent, percentile},
 };
 
 pub const SLOTS: u16 = 16;
@@ -67,9 +68,8 @@ pub async fn run(
         .trial("the demo", async |stage| {
             let (mut tds, mut fifo) =
                 tokio::try_join!(Side::open(stage, Way::Sdk), Side::open(stage, Way::Direct))?;
-            let address = tds.rig.dispatcher.as_ref().context("no dispatcher runs")?.address();
-            tds.start_tenants(stage);
-            fifo.start_tenants(stage);
+            let address = tds.rig.dispatcher()?.address();
+            tokio::try_join!(tds.start_tenants(stage), fifo.start_tenants(stage))?;
             let began = now();
             let mut frame = |covering| Frame {
                 address,
@@ -108,18 +108,21 @@ impl Side {
         Ok(Self { rig, attempts: VecDeque::new(), done: [0; 3] })
     }
 
-    fn start_tenants(&self, stage: &Stage) {
+    /// Each tenant starts once the backlogs before it are queued, so the quiet one meets a flood.
+    async fn start_tenants(&self, stage: &Stage) -> Result<()> {
         for &Tenant { name, job, pace } in &TENANTS {
             let client = self.rig.client.clone();
-            stage.spawn(async move {
-                match pace {
-                    Pace::Backlog(tasks) => {
-                        client.sustain(Load::new(name, job, tasks), Duration::MAX).await.map(drop)
+            match pace {
+                Pace::Backlog(tasks) => {
+                    let queued = stream::iter(0..tasks).map(|_| client.submit(name, job, 1));
+                    for first in queued.buffered(tasks).try_collect::<Vec<_>>().await? {
+                        stage.spawn(replace_for_ever(first, client.clone(), name, job));
                     }
-                    Pace::PerSecond(rate) => client.trickle(name, job, rate, usize::MAX).await,
                 }
-            });
+                Pace::PerSecond(rate) => stage.spawn(client.trickle(name, job, rate, usize::MAX)),
+            }
         }
+        Ok(())
     }
 
     fn standings(&mut self, covering: Duration) -> [Standing; 3] {
@@ -141,8 +144,15 @@ impl Side {
                 done: self.done[index],
                 // In a FIFO queue a tenant's turns can be far apart.
                 wait: percentile(waits, 50).ok().or(own.clone().next_back().map(Attempt::wait)),
-                share: if all.is_zero() { 0.0 } else { 100.0 * used.div_duration_f64(all) },
+                share: percent(used, all),
             }
         })
+    }
+}
+
+async fn replace_for_ever(first: Pending, client: Client, domain: &str, job: Job) -> Result<()> {
+    first.results().await?;
+    loop {
+        client.call(domain, job, 1).await?;
     }
 }

@@ -20,6 +20,11 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(values[(values.len() - 1) / 2].midpoint(*upper))
 }
 
+/// How much of `whole` is `part`. Nothing of nothing is 0.
+pub fn percent(part: Duration, whole: Duration) -> f64 {
+    if whole.is_zero() { 0.0 } else { 100.0 * part.div_duration_f64(whole) }
+}
+
 pub fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
 }

@@ -11,7 +11,7 @@ use tds_wire::{
     topology,
 };
 
-use super::{Job, PlainClient, Way, job::Order};
+use super::{Job, Way, job::Order, plain_client::PlainClient};
 use crate::stage::{Progress, Stage};
 
 /// How many messages one call keeps on their way to the broker.

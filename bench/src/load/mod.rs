@@ -12,7 +12,7 @@ mod worker;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 pub use self::{
@@ -20,7 +20,6 @@ pub use self::{
     job::{Job, now},
     log::{Attempt, Log},
     pace::Load,
-    plain_client::PlainClient,
     worker::Crew,
 };
 use crate::stage::{Dispatcher, Stage};
@@ -57,7 +56,7 @@ impl Way {
 pub struct Rig {
     pub client: Client,
     pub log: Log,
-    pub dispatcher: Option<Dispatcher>,
+    dispatcher: Option<Dispatcher>,
 }
 
 impl Rig {
@@ -70,6 +69,10 @@ impl Rig {
         let (client, log) = (Client::connect(stage, way, &pool).await?, Log::default());
         crew.start(stage, way, &pool, &log).await?;
         Ok(Self { client, log, dispatcher })
+    }
+
+    pub fn dispatcher(&self) -> Result<&Dispatcher> {
+        self.dispatcher.as_ref().context("the direct way has no dispatcher")
     }
 
     /// Runs `job` once and then for `time`, and forgets that. A new pool starts slowly.

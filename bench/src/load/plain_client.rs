@@ -24,7 +24,7 @@ const PREFETCH: u16 = 2000;
 
 type Waiters = Arc<Mutex<HashMap<String, oneshot::Sender<Message>>>>;
 
-pub struct PlainClient {
+pub(super) struct PlainClient {
     publisher: Publisher,
     window: Semaphore,
     reply_queue: String,
@@ -32,7 +32,7 @@ pub struct PlainClient {
 }
 
 impl PlainClient {
-    pub async fn connect(stage: &Stage) -> Result<Self> {
+    pub(super) async fn connect(stage: &Stage) -> Result<Self> {
         let reply_queue = topology::results(&stage.name("client").parse()?, None);
         let channel = stage.connect("results").await?.channel().await?;
         channel.declare(&Queue::quorum(&reply_queue)).await?;
@@ -44,7 +44,7 @@ impl PlainClient {
     }
 
     /// Returns once the request is confirmed, with the way to its reply's body.
-    pub async fn request(
+    pub(super) async fn request(
         &self,
         exchange: &str,
         routing_key: &str,

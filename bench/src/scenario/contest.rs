@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     load::{Attempt, Crew, Job, Rig, Way, now},
     stage::Venue,
-    statistics::{millis, percentile},
+    statistics::{millis, percent, percentile},
 };
 
 pub(super) const NOISY: &str = "noisy";
@@ -68,7 +68,7 @@ impl Contest {
         let noisy = attempts.iter().filter(|attempt| attempt.domain == NOISY);
         let gone = noisy.map(|attempt| attempt.start).max().unwrap_or(began);
         let used: Duration = attempts.iter().map(|attempt| attempt.time_between(began, gone)).sum();
-        100.0 * used.div_duration_f64(gone - began) / f64::from(self.crew.slots)
+        percent(used, (gone - began) * self.crew.slots.into())
     }
 }
 

@@ -1,15 +1,19 @@
 //! The scenarios of `tds bench`.
 
 mod contest;
+mod flood;
 mod idle;
+mod limits;
 mod noisy;
+mod prefetch;
+mod scale;
 mod share;
 mod throughput;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::RangedU64ValueParser;
+use clap::{ValueEnum, builder::RangedU64ValueParser};
 
 use crate::{
     report::{Report, Row},
@@ -26,6 +30,14 @@ pub enum Scenario {
     Throughput(throughput::Args),
     /// The round trip of one task at a time
     Idle(idle::Args),
+    /// Like noisy, while several connections publish flat out
+    Flood(flood::Args),
+    /// Like noisy, with a plain worker that has one thread and an unlimited prefetch
+    Prefetch(prefetch::Args),
+    /// How exact a rate limit and a delay are
+    Limits(limits::Args),
+    /// The dispatcher's memory and time with many tasks, domains, pools or workers
+    Scale(scale::Args),
 }
 
 impl Scenario {
@@ -36,6 +48,10 @@ impl Scenario {
             Self::Share(args) => share::run(venue, args).await,
             Self::Throughput(args) => throughput::run(venue, args).await,
             Self::Idle(args) => idle::run(venue, args).await,
+            Self::Flood(args) => flood::run(venue, args).await,
+            Self::Prefetch(args) => prefetch::run(venue, args).await,
+            Self::Limits(args) => limits::run(venue, args).await,
+            Self::Scale(args) => scale::run(venue, args).await,
         }
     }
 
@@ -59,6 +75,16 @@ struct WarmUp {
     /// How long each side runs before it is measured
     #[arg(long, default_value = "1500ms", value_parser = time, value_name = "TIME")]
     warm_up: Duration,
+}
+
+/// The values that the user chose, or all if none, each once and in their own order.
+fn chosen<T: ValueEnum + PartialEq>(given: &[T]) -> impl Iterator<Item = &T> {
+    T::value_variants().iter().filter(move |value| given.is_empty() || given.contains(value))
+}
+
+/// A value as the command line spells it.
+fn spelling(value: &impl ValueEnum) -> String {
+    value.to_possible_value().unwrap_or_default().get_name().to_owned()
 }
 
 /// Parses a number from 1 to `max`.

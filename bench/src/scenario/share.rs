@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::time::sleep;
 
-use super::{WarmUp, time, up_to};
+use super::{WarmUp, chosen, spelling, time, up_to};
 use crate::{
     load::{Crew, Job, Load, Rig, Way, now},
     report::{Row, Target},
     stage::Venue,
+    statistics::percent,
 };
 
 /// Enough that neither domain ever runs out of waiting tasks.
@@ -17,29 +18,45 @@ const IN_FLIGHT_PER_SLOT: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The rows to measure, with commas between [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    rows: Vec<Comparison>,
     /// The worker's slots
     #[arg(long, default_value_t = 16, value_parser = up_to::<u16>(1000), value_name = "N")]
     slots: u16,
     /// How long each side is measured
-    #[arg(long, default_value = "10s", value_parser = time, value_name = "TIME")]
+    #[arg(long, default_value = "8s", value_parser = time, value_name = "TIME")]
     time: Duration,
     #[command(flatten)]
     warm_up: WarmUp,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Comparison {
+    Sdk,
+    SdkWeighted,
+    Plain,
+    PlainWeighted,
+}
+
 pub(super) async fn run(venue: &Venue, args: &Args) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (way, run_ms) in [(Way::Sdk, [20, 400]), (Way::Plain, [60, 600])] {
+    for comparison in chosen(&args.rows) {
+        let (way, run_ms, weight) = match comparison {
+            Comparison::Sdk => (Way::Sdk, [20, 400], 1),
+            Comparison::SdkWeighted => (Way::Sdk, [20, 400], 3),
+            Comparison::Plain => (Way::Plain, [60, 600], 1),
+            Comparison::PlainWeighted => (Way::Plain, [60, 600], 3),
+        };
         let jobs = run_ms.map(|millis| Job::lasting(Duration::from_millis(millis)));
         let fifo = short_share(venue, args, Way::Direct, jobs, 1).await?;
-        for (suffix, weight, value) in [("", 1, 50.0), ("-weighted", 3, 75.0)] {
-            let share = short_share(venue, args, way, jobs, weight).await?;
-            rows.push(
-                Row::new(format!("{}{suffix}", way.name()), "% of time for short tasks", share)
-                    .against("one FIFO queue", fifo)
-                    .target(Target::Around { value, tolerance: 5.0 }),
-            );
-        }
+        let share = short_share(venue, args, way, jobs, weight).await?;
+        let value = 100.0 * f64::from(weight) / f64::from(weight + 1);
+        rows.push(
+            Row::new(spelling(comparison), "% of time for short tasks", share)
+                .against("one FIFO queue", fifo)
+                .target(Target::Around { value, tolerance: 5.0 }),
+        );
     }
     Ok(rows)
 }
@@ -79,8 +96,7 @@ async fn short_share(
                     short_time += used;
                 }
             }
-            ensure!(!all_time.is_zero(), "no task ran in the measured time: raise --time");
-            Ok(100.0 * short_time.div_duration_f64(all_time))
+            Ok(percent(short_time, all_time))
         })
         .await
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use tokio::time::Instant;
 
-use super::{WarmUp, time, up_to};
+use super::{WarmUp, chosen, spelling, time, up_to};
 use crate::{
     load::{Crew, Job, Load, Rig, Way},
     report::{Row, Target},
@@ -100,20 +100,18 @@ impl Side {
 }
 
 pub(super) async fn run(venue: &Venue, args: &Args) -> Result<Vec<Row>> {
-    let is_chosen = |row: &&Comparison| args.rows.is_empty() || args.rows.contains(row);
     let mut rates = BTreeMap::new();
     let mut rows = Vec::new();
-    for comparison in Comparison::value_variants().iter().filter(is_chosen) {
+    for comparison in chosen(&args.rows) {
         let (tds, baseline, least) = comparison.sides();
         for side in [baseline, tds] {
             if let Entry::Vacant(unmeasured) = rates.entry(side) {
                 unmeasured.insert(tasks_per_second(venue, args, side).await?);
             }
         }
-        let name = comparison.to_possible_value().unwrap_or_default();
         let against = if baseline == Side::DirectPacked { "direct, in packs" } else { "direct" };
         rows.push(
-            Row::new(name.get_name(), "tasks/s", rates[&tds])
+            Row::new(spelling(comparison), "tasks/s", rates[&tds])
                 .against(against, rates[&baseline])
                 .target(Target::RatioAtLeast(least)),
         );

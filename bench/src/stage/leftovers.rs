@@ -73,6 +73,7 @@ async fn queues_of(pool: &str, probes: &ChannelPool) -> Result<Vec<String>> {
     let group = Name::shared_group();
     let mut queues = vec![
         topology::intake(pool).name,
+        topology::flood(pool).name,
         topology::inbox(pool).name,
         topology::work(pool, &group).name,
         topology::packs(pool, &group).name,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::select_all;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tds_dev_broker::{Broker, Vhost};
 use tds_wire::amqp::Connection;
 use tokio::{
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Stage, leftovers};
 
+const OPEN_FILES: u64 = 65_536;
 const MANAGEMENT_ANSWERS_WITHIN: Duration = Duration::from_secs(15);
 
 pub struct Venue {
@@ -27,6 +29,12 @@ impl Venue {
     /// From now on Ctrl-C and SIGTERM end the current trial, which still cleans up.
     pub async fn open(urls: Option<&str>) -> Result<Self> {
         let interrupted = watch_signals()?;
+        // Hundreds of workers need more sockets than the usual soft limit, here and in the broker.
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let wanted = hard.min(OPEN_FILES);
+        if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard) {
+            tracing::debug!(%error, "cannot raise the limit of open files");
+        }
         match urls {
             // A wrong address or password is best explained by AMQP itself.
             Some(urls) => Connection::open(&urls.parse()?, "tds bench").await?.close().await,

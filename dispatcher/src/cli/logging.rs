@@ -5,7 +5,9 @@ use std::io::{self, IsTerminal};
 use tracing_subscriber::EnvFilter;
 
 /// The libraries' own lines repeat errors that tds reports with their context.
-const DEFAULT_FILTER: &str = "off,tds=info";
+pub(super) const DEFAULT_FILTER: &str = "off,tds=info";
+/// For commands that run workers of their own, whose coming and going is no news.
+pub(super) const WITHOUT_WORKERS: &str = "off,tds=info,tds_worker=warn";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -14,8 +16,8 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(super) fn start(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_FILTER.into());
+pub(super) fn start(format: LogFormat, default_filter: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
     // At their most verbose these print whole frames, the one with the password among them.
     let filter = ["lapin=off", "amq_protocol=off"]
         .into_iter()

@@ -73,7 +73,11 @@ enum Command {
 pub(crate) struct WrongCall(pub(crate) String);
 
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
-    logging::start(globals.log_format);
+    let default_filter = match command {
+        Command::Demo(_) | Command::Bench(_) => logging::WITHOUT_WORKERS,
+        _ => logging::DEFAULT_FILTER,
+    };
+    logging::start(globals.log_format, default_filter);
     match command {
         Command::Serve(listen) => serve::run(&globals, listen).await,
         Command::Status(args) => status::run(&globals, args).await,

@@ -1,0 +1,124 @@
+//! The same job at a tenth of the size and at full size: cost may grow little faster than the job.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use tds_wire::{Name, amqp::ChannelPool, topology};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    load::{Client, Crew, Job, Log, Way},
+    report::{Row, Target},
+    stage::{Dispatcher, Memory, Stage, Venue, wait_for},
+};
+
+const MOST_GROWTH: Target = Target::RatioAtMost(15.0);
+const SLOTS: u16 = 64;
+const CONCURRENT_SUBMITS: usize = 256;
+const TASKS_PER_BACKLOG: usize = 200;
+const TASKS_PER_POOL: usize = 10;
+const TASKS_PER_WORKER: usize = 20;
+/// Workers connect in waves, as a broker takes only so many new connections at once.
+const WORKERS_PER_WAVE: usize = 20;
+
+/// What there are many of.
+#[derive(Clone, Copy)]
+pub(super) enum Crowd {
+    Domains,
+    Backlogs,
+    Pools,
+    Workers,
+}
+
+struct Cost {
+    time_s: f64,
+    cpu_s: f64,
+    memory: Memory,
+}
+
+pub(super) async fn run(
+    venue: &Venue,
+    crowd: Crowd,
+    size: usize,
+    rest: Duration,
+) -> Result<Vec<Row>> {
+    const TENTH: &str = "a tenth of the size";
+    let tenth = crowd.cost(venue, size.div_ceil(10), Duration::ZERO).await?;
+    let full = crowd.cost(venue, size, rest).await?;
+    let row = |suffix, unit, figure| Row::new(format!("{}-{suffix}", crowd.name()), unit, figure);
+    Ok(vec![
+        row("time", "s", full.time_s).against(TENTH, tenth.time_s).target(MOST_GROWTH),
+        row("cpu", "s", full.cpu_s).against(TENTH, tenth.cpu_s).target(MOST_GROWTH),
+        row("peak", "MB", full.memory.peak).against(TENTH, tenth.memory.peak).target(MOST_GROWTH),
+        row("later", "MB", full.memory.now).against("its peak", full.memory.peak),
+    ])
+}
+
+impl Crowd {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Domains => "domains",
+            Self::Backlogs => "backlogs",
+            Self::Pools => "pools",
+            Self::Workers => "workers",
+        }
+    }
+
+    async fn cost(self, venue: &Venue, size: usize, rest: Duration) -> Result<Cost> {
+        venue
+            .trial(&format!("{}: {size}", self.name()), async |stage| {
+                let pool = stage.name("pool");
+                let dispatcher = Dispatcher::start(stage, &format!("[pools.{pool}]")).await?;
+                let client = Client::connect(stage, Way::Sdk, &pool).await?;
+                let began = Instant::now();
+                match self {
+                    Self::Domains => many_domains(stage, &client, size, 1).await?,
+                    Self::Backlogs => many_domains(stage, &client, size, TASKS_PER_BACKLOG).await?,
+                    Self::Pools => many_pools(stage, &client, size).await?,
+                    Self::Workers => many_workers(stage, &client, size).await?,
+                }
+                let time_s = began.elapsed().as_secs_f64();
+                let cpu_s = dispatcher.cpu_time()?.as_secs_f64();
+                sleep(rest).await;
+                Ok(Cost { time_s, cpu_s, memory: dispatcher.memory()? })
+            })
+            .await
+    }
+}
+
+/// The worker comes last, so that all domains wait at once.
+async fn many_domains(stage: &Stage, client: &Client, domains: usize, each: usize) -> Result<()> {
+    let pending: Vec<_> = stream::iter(0..domains)
+        .map(async |number| client.submit(&format!("domain-{number}"), Job::NO_OP, each).await)
+        .buffered(CONCURRENT_SUBMITS)
+        .try_collect()
+        .await?;
+    Crew::of(SLOTS).start_sdk(stage, &[client.pool()], &Log::default());
+    // All at once, because a stall is judged by the results that have been seen.
+    try_join_all(pending.into_iter().map(|tasks| tasks.results())).await.map(drop)
+}
+
+/// Creates the pools by using them. One worker serves them all, and stays.
+pub(super) async fn many_pools(stage: &Stage, client: &Client, pools: usize) -> Result<()> {
+    let pools: Vec<_> = (0..pools).map(|_| stage.name("pool")).collect();
+    Crew::of(SLOTS).start_sdk(stage, &pools, &Log::default());
+    let call = async |pool| client.for_pool(pool).call("acme", Job::NO_OP, TASKS_PER_POOL).await;
+    try_join_all(pools.iter().map(String::as_str).map(call)).await.map(drop)
+}
+
+async fn many_workers(stage: &Stage, client: &Client, workers: usize) -> Result<()> {
+    let probes = ChannelPool::new(&stage.connect("probe").await?, 1);
+    let queue = topology::packs(client.pool(), &Name::shared_group()).name;
+    let log = Log::default();
+    for started in 1..=workers {
+        Crew::of(1).start_sdk(stage, &[client.pool()], &log);
+        if started % WORKERS_PER_WAVE == 0 || started == workers {
+            wait_for(&format!("{started} workers to connect"), async || {
+                Ok(probes.probe(&queue).await?.unwrap_or_default().consumers as usize >= started)
+            })
+            .await?;
+        }
+    }
+    client.call("acme", Job::lasting(Duration::from_millis(50)), workers * TASKS_PER_WORKER).await
+}
