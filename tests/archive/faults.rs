@@ -4,7 +4,7 @@ use std::fs;
 
 use futures::future::join_all;
 use tds_client::{Bytes, Client, Domain, Handle, Request};
-use tds_dev_broker::Port;
+use tds_dev_broker::{Alarm, Options, Port, PrivateBroker};
 use tds_worker::Worker;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -167,4 +167,21 @@ async fn two_dispatchers_share_the_work_and_set_aside_a_broken_message() {
     assert_eq!(listed_ids(&system, &dispatchers[1], "acme", ids.len()).await, ids);
     let is_set_aside = async || client.amqp.depth("tds.archive.unreadable").await >= Some(1);
     eventually("the broken message", is_set_aside).await;
+}
+
+#[tokio::test]
+async fn a_paused_archive_can_be_drained_while_the_brokers_disk_is_full() {
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let store = uri(&system, "store");
+    let dispatcher = system.serve(&config("paused", &store, "")).await;
+    let _worker = system.worker("echo", 1).await.echo();
+    system.client("web").await.submit(Task::new("acme.echo.default", "").id("a")).await;
+    metric_reaches(&dispatcher, "tds_archive_waiting_records", 2).await;
+
+    broker.raise_alarm(Alarm::Disk).await.unwrap();
+    reload(&dispatcher, &config("enabled", &store, "")).await;
+    let drained = [("tds_archive_written_total", 2), ("tds_archive_waiting_records", 0)];
+    Metrics::reach(&[&dispatcher], &drained).await;
+    assert_eq!(listed_ids(&system, &dispatcher, "acme", 1).await, ["a"]);
 }

@@ -16,6 +16,7 @@ use tds_wire::{
     control::to_json,
     topology::{self, Queue},
 };
+use tokio::time::{sleep, timeout};
 
 pub(crate) use self::book::{Book, Entry, FeedId};
 use crate::{Error, Result, store};
@@ -23,6 +24,8 @@ use crate::{Error, Result, store};
 pub(crate) const STREAM: &str = "tds.archive.ledger";
 const VERSION: u32 = 1;
 const PREFETCH: u16 = 1000;
+/// Stands in for a marker while the broker takes none.
+const SILENCE: Duration = Duration::from_millis(250);
 /// A reload must not hang on a broker that is away.
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -37,7 +40,8 @@ struct Stored {
 pub(crate) struct Ledger {
     channel: Channel,
     consumer: Consumer,
-    publisher: Publisher,
+    publishing: Connection,
+    pub(crate) publisher: Publisher,
     pub(crate) book: Book,
 }
 
@@ -47,12 +51,13 @@ impl Ledger {
     }
 
     /// Reads it up to the present.
-    pub(crate) async fn read(channel: Channel, publisher: Publisher) -> amqp::Result<Self> {
+    pub(crate) async fn read(channel: Channel, publishing: Connection) -> amqp::Result<Self> {
         let mut arguments = Headers::default();
         arguments.set_text("x-stream-offset", "first");
         let consumer = channel.consume_with(STREAM, PREFETCH, arguments).await?;
-        let mut ledger = Self { channel, consumer, publisher, book: Book::default() };
-        ledger.append(Entry::Marker).await?;
+        let publisher = publishing.publisher().await?;
+        let mut ledger = Self { channel, consumer, publishing, publisher, book: Book::default() };
+        ledger.append_or_assume(Entry::Marker).await?;
         Ok(ledger)
     }
 
@@ -61,31 +66,59 @@ impl Ledger {
         let connection = Connection::open(urls, "tds archive ledger").await?;
         let channel = connection.channel().await?;
         match channel.probe(STREAM).await? {
-            Some(_) => Self::read(channel, connection.publisher().await?).await.map(Some),
+            Some(_) => Self::read(channel, connection).await.map(Some),
             None => Ok(None),
         }
     }
 
+    /// Like [`Self::append`], but during an alarm it puts the entry into the book at once; the
+    /// broker takes it afterwards. Draining the archive's queues may be what ends the alarm.
+    pub(crate) async fn append_or_assume(&mut self, entry: Entry) -> amqp::Result<()> {
+        let publishing = self.publishing.clone();
+        let blocked = async {
+            while !publishing.is_blocked() {
+                sleep(SILENCE).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            appended = self.append(entry.clone()) => return appended,
+            () = blocked => {}
+        }
+        while let Ok(delivery) = timeout(SILENCE, self.next()).await {
+            self.apply(&delivery?);
+        }
+        self.book.apply(entry);
+        Ok(())
+    }
+
     /// Returns once the book has this entry, and all that came before it.
-    pub(crate) async fn append(&mut self, entry: Entry) -> amqp::Result<()> {
+    async fn append(&mut self, entry: Entry) -> amqp::Result<()> {
         let number = rand::random();
         let body = to_json(&Stored { version: VERSION, number, entry });
         self.publisher.store(Message::to_queue(STREAM, Properties::persistent(), body)).await?;
         loop {
-            let next = self.consumer.next().map(|next| next.unwrap_or(Err(amqp::Error::Cancelled)));
-            let delivery = amqp::in_time("reading the archive's ledger", next).await?;
+            let delivery = amqp::in_time("reading the archive's ledger", self.next()).await?;
             if self.apply(&delivery) == Some(number) {
                 return Ok(());
             }
         }
     }
 
+    async fn next(&mut self) -> amqp::Result<Delivery> {
+        self.consumer.next().await.unwrap_or(Err(amqp::Error::Cancelled))
+    }
+
     /// Takes in what others have appended, without waiting.
     pub(crate) fn catch_up(&mut self) -> amqp::Result<()> {
-        while let Some(next) = self.consumer.next().now_or_never() {
-            self.apply(&next.unwrap_or(Err(amqp::Error::Cancelled))?);
+        while let Some(delivery) = self.next().now_or_never() {
+            self.apply(&delivery?);
         }
-        Ok(())
+        if self.publisher.is_open() {
+            Ok(())
+        } else {
+            Err(amqp::Error::Lost("the archive's publishing channel is closed".into()))
+        }
     }
 
     fn apply(&mut self, delivery: &Delivery) -> Option<u64> {
@@ -114,7 +147,7 @@ pub async fn check(urls: &BrokerUrls, archive: &Archive) -> Result<()> {
     if archive.targets().all(|target| target.uri.is_none()) {
         return Ok(());
     }
-    match tokio::time::timeout(CHECK_DEADLINE, Ledger::visit(urls)).await {
+    match timeout(CHECK_DEADLINE, Ledger::visit(urls)).await {
         Ok(Ok(Some(ledger))) => ledger.book.allow_all(archive),
         Ok(Ok(None) | Err(_)) | Err(_) => Ok(()),
     }

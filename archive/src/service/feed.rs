@@ -173,7 +173,7 @@ impl Feed {
     async fn fix_uri(&self, uri: &str, domains: &[Name]) -> amqp::Result<()> {
         let mut ledger = self.session.ledger.lock().await;
         match ledger.book.first_use(self.plan.kind, uri, domains) {
-            Some(entry) => ledger.append(entry).await,
+            Some(entry) => ledger.append_or_assume(entry).await,
             None => Ok(()),
         }
     }

@@ -97,12 +97,11 @@ impl Supervisor {
             return Ok(None);
         }
         let publishing = Connection::open(&self.urls, "tds archive publisher").await?;
-        let publisher = publishing.publisher().await?;
-        let ledger = Ledger::read(connection.channel().await?, publisher.clone()).await?;
+        let ledger = Ledger::read(connection.channel().await?, publishing).await?;
         Ok(Some(Session {
             urls: self.urls.clone(),
             channels,
-            publisher,
+            publisher: ledger.publisher.clone(),
             ledger: Mutex::new(ledger),
             merges: Semaphore::new(PARALLEL_MERGES),
         }))
@@ -117,7 +116,7 @@ impl Supervisor {
             }
             let mut ledger = session.ledger.lock().await;
             if let Some(news) = ledger.book.news_of(&config.archive) {
-                ledger.append(news).await?;
+                ledger.append_or_assume(news).await?;
             }
             drop(ledger);
             // Other dispatchers may tell of queues that this configuration does not have.
@@ -138,9 +137,6 @@ impl Supervisor {
         config: &Config,
         feeds: &mut RunningFeeds,
     ) -> amqp::Result<()> {
-        if !session.publisher.is_open() {
-            return Err(amqp::Error::Lost("the archive's publisher was closed".into()));
-        }
         let mut ledger = session.ledger.lock().await;
         ledger.catch_up()?;
         for (id, plan) in Plan::for_all(&config.archive, &ledger.book, &self.options) {
