@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tds_wire::{
-    MAX_BODY, MAX_DELAY_MS, MAX_PROPERTIES, Name, Properties, header, record::Submission, typed,
+    MAX_BODY, MAX_DEADLINE_MS, MAX_DELAY_MS, MAX_PROPERTIES, Name, Properties, header,
+    record::Submission, typed,
 };
 
 use crate::{Error, Finished, Priority, Result, Task, Uid};
@@ -110,19 +111,18 @@ impl<O> Request<O> {
     /// Starts it no sooner than this long after it reaches tds: at most 366 days. The clock of this
     /// machine plays no part.
     pub fn delay(self, delay: Duration) -> Self {
-        self.time(header::DELAY_MS, within_reach("delay", delay).map(|()| delay))
+        self.time(header::DELAY_MS, within_reach("delay", delay, MAX_DELAY_MS))
     }
 
     /// Starts it no sooner than `time`, which is at most 366 days ahead.
     pub fn not_before(self, time: SystemTime) -> Self {
-        let ahead = time.duration_since(SystemTime::now()).unwrap_or_default();
-        let what = "earliest start";
-        self.time(header::NOT_BEFORE, within_reach(what, ahead).and(since_epoch(what, time)))
+        self.time(header::NOT_BEFORE, since_epoch("earliest start", time, MAX_DELAY_MS))
     }
 
-    /// Starts no attempt after `time`: the task is then `expired`. A running attempt goes on.
+    /// Starts no attempt after `time`, which is at most ten years ahead: the task is then `expired`.
+    /// A running attempt goes on.
     pub fn deadline(self, time: SystemTime) -> Self {
-        self.time(header::DEADLINE, since_epoch("deadline", time))
+        self.time(header::DEADLINE, since_epoch("deadline", time, MAX_DEADLINE_MS))
     }
 
     /// Adds a header, which the worker sees on every attempt. Names that start with `tds-`, and
@@ -226,18 +226,20 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     }
 }
 
-fn within_reach(what: &str, ahead: Duration) -> Result<()> {
-    if ahead <= Duration::from_millis(MAX_DELAY_MS) {
-        Ok(())
-    } else {
-        Err(Error::Invalid(format!("the {what} must be from 0 to 366 days ahead")))
-    }
+/// `time` since the Unix epoch, if it is at most `reach_ms` ahead.
+fn since_epoch(what: &str, time: SystemTime, reach_ms: u64) -> Result<Duration> {
+    let ahead = time.duration_since(SystemTime::now()).unwrap_or_default();
+    within_reach(what, ahead, reach_ms)?;
+    time.duration_since(UNIX_EPOCH)
+        .map_err(|_| Error::Invalid(format!("the {what} is before 1970")))
 }
 
-fn since_epoch(what: &str, time: SystemTime) -> Result<Duration> {
-    const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
-    let since = time.duration_since(UNIX_EPOCH).ok().filter(|since| *since < YEAR_10000);
-    since.ok_or_else(|| Error::Invalid(format!("the {what} must be in the years 1970 to 9999")))
+fn within_reach(what: &str, ahead: Duration, reach_ms: u64) -> Result<Duration> {
+    if ahead > Duration::from_millis(reach_ms) {
+        let days = reach_ms / (24 * 3600 * 1000);
+        return Err(Error::Invalid(format!("the {what} must be from 0 to {days} days ahead")));
+    }
+    Ok(ahead)
 }
 
 #[cfg(test)]
@@ -257,7 +259,8 @@ mod tests {
             (good().task_type("a".repeat(256)), "the type is longer"),
             (good().delay(Duration::MAX), "0 to 366 days"),
             (good().not_before(SystemTime::now() + years), "0 to 366 days"),
-            (good().deadline(UNIX_EPOCH - years), "1970 to 9999"),
+            (good().deadline(UNIX_EPOCH - years), "before 1970"),
+            (good().deadline(SystemTime::now() + 6 * years), "0 to 3660 days"),
             (good().header("tds-user", "root"), "reserved"),
             (good().header("BCC", "other.pool.high"), "reserved"),
             (good().header("big", "a".repeat(MAX_PROPERTIES)), "the headers take"),

@@ -7,13 +7,13 @@ use rand::{Rng, RngExt};
 use tds_config::PoolSettings;
 use tds_scheduler::{MILLISECOND, Micros};
 use tds_wire::{
-    Action, MAX_DELAY_MS, MAX_PROPERTIES, Message, Name, Priority, Properties, Route, header, pack,
+    Action, MAX_DEADLINE_MS, MAX_DELAY_MS, MAX_PROPERTIES, Message, Name, Priority, Properties,
+    Route, header, pack,
     record::{Cancel, Finished, InboundKind, MAX_ERROR, Status, Submission, Task, Uid},
     topology, truncate,
 };
 
 const MAX_ID: usize = 255;
-const MAX_DEADLINE_MS: u64 = 10 * MAX_DELAY_MS;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {

@@ -31,6 +31,9 @@ pub const MAX_PROPERTIES: usize = 64 << 10;
 /// The furthest that a delay or an earliest start may lie ahead, in milliseconds: 366 days.
 pub const MAX_DELAY_MS: u64 = 366 * 24 * 3600 * 1000;
 
+/// The furthest that a deadline may lie ahead, in milliseconds.
+pub const MAX_DEADLINE_MS: u64 = 10 * MAX_DELAY_MS;
+
 /// The longest start of `text` that fits in `max_bytes`.
 pub fn truncate(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
