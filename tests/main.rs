@@ -4,5 +4,8 @@
 
 mod archive;
 mod config_commands;
+mod exec;
 mod health;
+mod sdk;
+mod submit_command;
 mod support;
