@@ -18,8 +18,9 @@ use crate::{
     outlet::{Outlet, Workers},
 };
 
-/// A plain delivery that is this old, at workers that have never replied, may never be answered.
+/// A plain delivery that is this old, and has taken this many usual run times, may never be answered.
 const UNANSWERED_AFTER: Micros = 5 * SECOND;
+const UNANSWERED_RUN_TIMES: u64 = 100;
 /// More than this for each worker is more than is likely to be running.
 const LIKELY_SLOTS: u32 = 4;
 
@@ -207,20 +208,22 @@ impl Owner {
         }
     }
 
+    /// Workers that hold all they took soon stop taking. Those that ack and do not reply never do.
     fn unanswered(&self, id: OutletId, outlet: &Outlet) -> u64 {
-        let takes_all =
-            matches!(&outlet.workers, Workers::Plain(estimate) if !estimate.pushes_back());
-        if !takes_all
-            || outlet.pace.run_time().is_some()
-            || outlet.in_flight <= outlet.consumers * LIKELY_SLOTS
-        {
+        let Workers::Plain(estimate) = &outlet.workers else { return 0 };
+        let likely_running = outlet.consumers * LIKELY_SLOTS;
+        if outlet.in_flight <= likely_running || estimate.pushes_back() && outlet.queued_tasks > 0 {
             return 0;
         }
+        let usual = outlet.pace.run_time().unwrap_or(0);
+        let overdue = UNANSWERED_AFTER.max(usual.saturating_mul(UNANSWERED_RUN_TIMES));
         let runs = self.tickets.values().filter_map(|&key| self.tasks[key].run());
-        runs.filter(|run| {
-            run.outlet == id && run.start.is_some() && self.now > run.last_sign + UNANSWERED_AFTER
-        })
-        .count() as u64
+        let silent = runs.filter(|run| {
+            run.outlet == id
+                && run.start.is_some()
+                && self.now.saturating_sub(run.last_sign) > overdue
+        });
+        Some(silent.count() as u64).filter(|&count| count > likely_running.into()).unwrap_or(0)
     }
 }
 
