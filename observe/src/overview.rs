@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tds_wire::{
     Name,
     amqp::{self, BrokerUrls, Connection},
-    control::{AskError, Command, Console, Reply, Request},
+    control::{self, AskError, Command, Console, Request},
     status::StoreHealth,
 };
 
@@ -22,6 +22,7 @@ use crate::{
 
 /// By then the sender of a result that is already in its queue has had the confirm.
 const CONFIRM_LAG: Duration = Duration::from_millis(100);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 /// What is in `Reply::process`.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +46,14 @@ struct Link {
     console: Console,
 }
 
+struct Answers {
+    pools: Vec<PoolReport>,
+    /// The oldest dispatcher first.
+    processes: Vec<ProcessAnswer>,
+    /// Pools that were asked about, exist, and have no report.
+    unanswered: BTreeSet<Name>,
+}
+
 impl Surveyor {
     pub fn new(broker: BrokerUrls, connection_name: impl Into<String>) -> Self {
         Self {
@@ -56,34 +65,43 @@ impl Surveyor {
         }
     }
 
-    /// Of every pool or of one, and of every domain or of one.
+    /// Of every pool or of one, and of every domain or of one. While a dispatcher is slow or a
+    /// pool is changing owner, it asks again until `patience` runs out.
     pub async fn overview(
         &mut self,
         pool: Option<&Name>,
         domain: Option<&Name>,
+        patience: Duration,
     ) -> Result<Overview, AskError> {
         let mut link = self.link().await?;
-        let mut replies = link.console.ask(&status_request(pool, domain)).await?;
-        let processes = processes(&replies);
-        let mut answers: BTreeMap<_, _> =
-            replies.iter_mut().flat_map(|reply| std::mem::take(&mut reply.answers)).collect();
-        let is_troubled =
-            |pool| processes.iter().any(|answer| answer.process.pool_troubles.contains_key(pool));
-        if let Some(pool) = pool.filter(|&pool| answers.is_empty() && !is_troubled(pool)) {
-            answers
-                .insert(pool.clone(), link.console.ask_owner(Command::Status, pool, domain).await?);
-        }
+        let give_up = Instant::now() + patience;
+        let Answers { pools, processes, unanswered } = loop {
+            let asked_at = Instant::now();
+            let answers = link.ask(pool, domain).await;
+            let may_improve = match &answers {
+                Ok(answers) => answers.awaits_an_owner(),
+                // With no dispatcher at all, the broker says so at once.
+                Err(AskError::NoDispatcher) => asked_at.elapsed() >= control::ROUND,
+                Err(_) => false,
+            };
+            if !may_improve || Instant::now() >= give_up {
+                break answers?;
+            }
+            tokio::time::sleep(ASK_AGAIN_AFTER).await;
+        };
         let clients = self.clients(&mut link, &processes).await?;
         self.link = Some(link);
 
-        let existing = replies.into_iter().flat_map(|reply| reply.pools);
-        let asked = existing.filter(|name| pool.is_none_or(|pool| pool == name)).collect();
-        let pools: Vec<_> = answers
-            .into_values()
-            .filter_map(|answer| serde_json::from_value(answer).ok())
-            .collect();
         let dispatchers: Vec<_> = processes.into_iter().map(|answer| answer.process).collect();
-        let mut problems = pool_problems(&asked, &pools, &dispatchers);
+        if let Some(pool) =
+            pool.filter(|&pool| pools.is_empty() && trouble(&dispatchers, pool).is_none())
+        {
+            let error =
+                if unanswered.is_empty() { AskError::NoSuchPool } else { AskError::NoOwner };
+            return Err(error(pool.clone()));
+        }
+        let mut problems: Vec<_> =
+            unanswered.iter().map(|pool| pool_problem(&dispatchers, pool)).collect();
         problems.extend(process_problems(&dispatchers));
         Ok(Overview { pools, clients, dispatchers, problems })
     }
@@ -132,44 +150,60 @@ impl Surveyor {
 }
 
 impl Link {
+    async fn ask(
+        &mut self,
+        pool: Option<&Name>,
+        domain: Option<&Name>,
+    ) -> Result<Answers, AskError> {
+        let request =
+            Request { command: Command::Status, pool: pool.cloned(), domain: domain.cloned() };
+        let (mut reports, mut processes, mut unanswered) =
+            (BTreeMap::new(), Vec::new(), BTreeSet::new());
+        for reply in self.console.ask(&request).await? {
+            reports.extend(reply.answers);
+            processes.extend(serde_json::from_value::<ProcessAnswer>(reply.process));
+            unanswered.extend(reply.pools);
+        }
+        processes.sort_by_key(|answer| {
+            (answer.process.started_unix_ms, answer.process.dispatcher.clone())
+        });
+        let mut pools = Vec::new();
+        for report in reports.into_values().flat_map(serde_json::from_value::<PoolReport>) {
+            unanswered.remove(&report.status.pool);
+            pools.push(report);
+        }
+        unanswered.retain(|name| pool.is_none_or(|pool| pool == name));
+        Ok(Answers { pools, processes, unanswered })
+    }
+
     async fn ask_processes(&mut self) -> Result<Vec<ProcessAnswer>, AskError> {
         // No dispatcher owns this pool, so each answers for itself alone.
-        let request = status_request(Some(&Name::unrouted_pool()), None);
-        Ok(processes(&self.console.ask(&request).await?))
+        Ok(self.ask(Some(&Name::unrouted_pool()), None).await?.processes)
     }
 }
 
-fn status_request(pool: Option<&Name>, domain: Option<&Name>) -> Request {
-    Request { command: Command::Status, pool: pool.cloned(), domain: domain.cloned() }
+impl Answers {
+    fn awaits_an_owner(&self) -> bool {
+        let processes = self.processes.iter().map(|answer| &answer.process);
+        self.unanswered.iter().any(|pool| trouble(processes.clone(), pool).is_none())
+    }
 }
 
-/// The oldest dispatcher first.
-fn processes(replies: &[Reply]) -> Vec<ProcessAnswer> {
-    let mut answers: Vec<_> = replies
-        .iter()
-        .filter_map(|reply| ProcessAnswer::deserialize(&reply.process).ok())
-        .collect();
-    answers
-        .sort_by_key(|answer| (answer.process.started_unix_ms, answer.process.dispatcher.clone()));
-    answers
+fn trouble<'a>(
+    dispatchers: impl IntoIterator<Item = &'a ProcessReport>,
+    pool: &Name,
+) -> Option<&'a String> {
+    dispatchers.into_iter().find_map(|process| process.pool_troubles.get(pool))
 }
 
-fn pool_problems(
-    asked: &BTreeSet<Name>,
-    answered: &[PoolReport],
-    dispatchers: &[ProcessReport],
-) -> Vec<String> {
-    let answered: BTreeSet<_> = answered.iter().map(|report| &report.status.pool).collect();
-    let problem =
-        |pool| match dispatchers.iter().find_map(|process| process.pool_troubles.get(pool)) {
-            Some(trouble) => Some(format!("The pool {pool} is in trouble: {trouble}")),
-            None if answered.contains(pool) => None,
-            None => Some(format!(
-                "No dispatcher answers for the pool {pool}. If that lasts longer than a change of \
-                 owner, see the log of `tds serve`."
-            )),
-        };
-    asked.iter().filter_map(problem).collect()
+fn pool_problem(dispatchers: &[ProcessReport], pool: &Name) -> String {
+    match trouble(dispatchers, pool) {
+        Some(trouble) => format!("The pool {pool} cannot run: {trouble}"),
+        None => format!(
+            "No dispatcher answers for the pool {pool}. If that lasts longer than a change of \
+             owner, see the log of `tds serve`."
+        ),
+    }
 }
 
 pub(crate) fn process_problems(dispatchers: &[ProcessReport]) -> Vec<String> {

@@ -94,7 +94,7 @@ impl Peers {
             let survey = tokio::spawn(async move {
                 let outcome = match scope {
                     Scope::Clients => surveyor.overview_of_clients().await,
-                    Scope::Everything => surveyor.overview(None, None).await,
+                    Scope::Everything => surveyor.overview(None, None, Duration::ZERO).await,
                 };
                 let outcome = outcome.map_err(|error| error.to_string());
                 lock(&latest)[scope as usize] = Some(Survey { outcome, taken_at: Instant::now() });

@@ -21,7 +21,7 @@ use crate::{
 pub const PRESENCE_EVERY: Duration = Duration::from_secs(3);
 
 /// How long a question waits for every dispatcher's reply.
-const ROUND: Duration = Duration::from_secs(4);
+pub const ROUND: Duration = Duration::from_secs(4);
 /// A pool has no owner for about this long after a crash.
 const PATIENCE: Duration = Duration::from_secs(6);
 

@@ -21,7 +21,7 @@ use tokio::{
 
 use super::{
     Globals, printable,
-    status::{Args, tables},
+    status::{Args, PATIENCE, tables},
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -29,12 +29,12 @@ const REFRESH: Duration = Duration::from_secs(1);
 pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let mut surveyor = Surveyor::new(globals.broker_urls()?, "tds top");
     // A wrong broker or pool ends the command. Later failures are shown, and waited out.
-    let first = args.overview(&mut surveyor).await?;
+    let first = args.overview(&mut surveyor, PATIENCE).await?;
     let (frames, shown) = watch::channel(frame(&first, args.json)?);
     let refresh = async {
         loop {
             sleep(REFRESH).await;
-            frames.send_replace(match args.overview(&mut surveyor).await {
+            frames.send_replace(match args.overview(&mut surveyor, Duration::ZERO).await {
                 Ok(overview) => frame(&overview, args.json)?,
                 Err(error) if args.json => {
                     vec![serde_json::json!({ "error": error.to_string() }).to_string()]

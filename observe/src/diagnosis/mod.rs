@@ -8,19 +8,17 @@ mod held;
 mod notes;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 use std::collections::BTreeSet;
 
 use tds_wire::Name;
 
 use crate::{
-    meter::DRAIN_SECS,
     report::{Bottleneck, Diagnosis, GroupReport, PoolReport},
-    words::{counted, rate, time},
+    words::{counted, rate},
 };
 
-/// With less than this part of its slots at work, a group has room for more.
-const IDLE_BELOW: f64 = 0.5;
 /// Settings that are too small are raised by this factor.
 const RAISE: u16 = 4;
 /// No smaller read-ahead is worth suggesting.
@@ -39,12 +37,17 @@ struct Verdict {
 }
 
 pub(crate) fn diagnose(pool: &PoolReport, standing: &Standing) -> Diagnosis {
-    let unread_piles_up = unread_piles_up(pool, standing);
     let Verdict { bottleneck, evidence, advice } = held::pool_pause(pool)
         .or_else(|| no_workers(pool))
-        .or_else(|| unread_piles_up.then(|| slow_intake(pool)))
-        .or_else(|| backlog_before_workers(pool, standing))
-        .or_else(|| held::largest_hold(pool))
+        .or_else(|| {
+            let further_on =
+                workers::backlog_before(pool, standing).or_else(|| held::largest_hold(pool));
+            if standing.unread && intake_is_to_blame(pool, further_on.as_ref()) {
+                Some(slow_intake(pool))
+            } else {
+                further_on
+            }
+        })
         .unwrap_or_else(|| keeping_up(pool));
     let noisy_domains = notes::noisy_domains(pool);
     let notes = notes::all(pool, &noisy_domains);
@@ -77,11 +80,12 @@ fn no_workers(pool: &PoolReport) -> Option<Verdict> {
     })
 }
 
-/// Reading faster helps only if what has been read is used up at once.
-fn unread_piles_up(pool: &PoolReport, standing: &Standing) -> bool {
-    let throughput = pool.flow.dispatched_per_sec;
+/// Reading faster helps only if the workers could take more than is read.
+fn intake_is_to_blame(pool: &PoolReport, further_on: Option<&Verdict>) -> bool {
+    let Some(further_on) = further_on else { return true };
     let read = pool.status.waiting + pool.sum_of_groups(|group| group.status.queued);
-    standing.unread && pool.status.unread > read && read as f64 <= throughput / 2.0
+    let is_used_up = read as f64 <= pool.flow.dispatched_per_sec / 2.0;
+    pool.status.unread > read && (is_used_up || further_on.bottleneck == Bottleneck::Dispatcher)
 }
 
 fn slow_intake(pool: &PoolReport) -> Verdict {
@@ -89,8 +93,8 @@ fn slow_intake(pool: &PoolReport) -> Verdict {
     Verdict {
         bottleneck: Bottleneck::Dispatcher,
         evidence: format!(
-            "The intake holds {} that the dispatcher has not read. It reads {}, and workers take \
-             them at once.",
+            "The intake holds {} that the dispatcher has not read. It reads {}, and workers \
+             could take more.",
             counted(pool.status.unread, "task"),
             rate(pool.flow.arrived_per_sec)
         ),
@@ -102,119 +106,18 @@ fn slow_intake(pool: &PoolReport) -> Verdict {
     }
 }
 
-fn backlog_before_workers(pool: &PoolReport, standing: &Standing) -> Option<Verdict> {
-    let stands = |group: &GroupReport| standing.groups.contains(&group.status.group);
-    let is_flooded = |group: &GroupReport| {
-        let throughput = if pool.status.passthrough {
-            pool.flow.dispatched_per_sec
-        } else {
-            group.ended_per_sec
-        };
-        group.backlog() as f64 > group.slots as f64 + throughput
-    };
-    let piles = pool.groups.iter().filter(|group| group.backlog() > 0);
-    let group = piles
-        .filter(|group| stands(group) || is_flooded(group))
-        .max_by_key(|group| group.backlog())?;
-    if pool.status.passthrough {
-        Some(busy_consumers(pool, group))
-    } else if !has_room(group) {
-        Some(busy_workers(group))
-    } else if pool.status.waiting.saturating_sub(pool.status.runnable) > group.backlog() {
-        // The few tasks that a limit has just let go are no pile.
-        None
-    } else if stands(group) {
-        Some(starved_workers(pool, group))
-    } else {
-        Some(busy_workers(group))
-    }
-}
-
-/// Plain workers' slots are only an estimate, but with any room they empty their queue.
-fn has_room(group: &GroupReport) -> bool {
-    let takes_all = if group.status.plain_workers > 0 {
-        group.status.queued == 0
-    } else {
-        group.status.queued as f64 <= group.ended_per_sec
-    };
-    takes_all && group.busy_slots < IDLE_BELOW * group.slots as f64
-}
-
-fn slots_in_use(group: &GroupReport) -> String {
-    format!(
-        "The group {} has {:.0} of {} busy, ends {}, and has {} ready to start.",
-        group.status.group,
-        group.busy_slots,
-        counted(group.slots, "slot"),
-        rate(group.ended_per_sec),
-        counted(group.backlog(), "task"),
-    )
-}
-
-fn busy_workers(group: &GroupReport) -> Verdict {
-    let more = group.wanted_slots.saturating_sub(group.slots).max(1);
-    let aim = match group.status.run_secs {
-        Some(run_secs) if run_secs < DRAIN_SECS => {
-            format!("keep up and clear the backlog within {DRAIN_SECS} s")
-        }
-        _ => "start every task now".into(),
-    };
-    Verdict {
-        bottleneck: Bottleneck::Workers,
-        evidence: slots_in_use(group),
-        advice: format!(
-            "Add {} to the group {} to {aim}.",
-            counted(more, "slot"),
-            group.status.group
-        ),
-    }
-}
-
-/// A passthrough pool sees neither slots nor run times, only how fast its queue is emptied.
-fn busy_consumers(pool: &PoolReport, group: &GroupReport) -> Verdict {
-    let taken = pool.flow.dispatched_per_sec;
-    let needed = pool.flow.arrived_per_sec + group.backlog() as f64 / DRAIN_SECS;
-    let more = (group.workers as f64 * (needed / taken - 1.0)).ceil() as u64;
-    Verdict {
-        bottleneck: Bottleneck::Workers,
-        evidence: format!(
-            "The passthrough queue has {} taking {}, and {} ready to start.",
-            counted(group.workers, "worker"),
-            rate(taken),
-            counted(group.backlog(), "task")
-        ),
-        advice: format!(
-            "Add {} to keep up and clear the backlog within {DRAIN_SECS} s.",
-            counted(if taken > 0.0 { more.max(1) } else { group.workers }, "worker")
-        ),
-    }
-}
-
-fn starved_workers(pool: &PoolReport, group: &GroupReport) -> Verdict {
-    let round_trip = time(pool.status.round_trip_secs);
-    let advice = match pool.status.throttle_ahead_secs {
-        Some(secs) => {
-            let enough = f64::from(RAISE) * secs.max(pool.status.round_trip_secs);
-            format!("Raise throttle_ahead to \"{:.0}ms\", or set it to \"auto\".", enough * 1e3)
-        }
-        None => format!(
-            "Workers wait on a broker round trip of {round_trip}. Give the dispatcher and the \
-             broker more CPU, split the pool, or set throttle_ahead = \"1s\"."
-        ),
-    };
-    Verdict { bottleneck: Bottleneck::Dispatcher, evidence: slots_in_use(group), advice }
-}
-
 fn keeping_up(pool: &PoolReport) -> Verdict {
     let slots = pool.sum_of_groups(|group| group.slots);
     let busy: f64 = pool.groups.iter().map(|group| group.busy_slots).sum();
     let spare = slots.saturating_sub(busy.ceil() as u64);
-    let advice = if pool.sum_of_groups(|group| group.workers) == 0 {
+    let advice = if let Some(warning) = pool.groups.iter().find_map(notes::silent_workers) {
+        warning
+    } else if pool.sum_of_groups(|group| group.workers) == 0 {
         "Nothing to do yet. The first task will need at least 1 worker.".into()
     } else if spare > 0 {
         format!("Nothing to fix. Submit more, or scale down by up to {}.", counted(spare, "slot"))
     } else {
-        format!("Nothing to fix. Clients can submit more than {}.", rate(pool.flow.arrived_per_sec))
+        "Nothing to fix: every task starts at once.".into()
     };
     let mut evidence = format!("No backlog: tasks arrive at {}", rate(pool.flow.arrived_per_sec));
     if slots > 0 {

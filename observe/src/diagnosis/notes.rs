@@ -62,11 +62,11 @@ fn noisy_domain(pool: &PoolReport, domain: &DomainReport) -> String {
     )
 }
 
-fn silent_workers(GroupReport { status, .. }: &GroupReport) -> Option<String> {
+pub(super) fn silent_workers(GroupReport { status, .. }: &GroupReport) -> Option<String> {
     (status.unanswered > 0).then(|| {
         format!(
-            "Workers of the group {} seem to ack without replying: they took {} and answered none. \
-             Make them reply to reply_to before the ack, or set passthrough_queue.",
+            "Workers of the group {} seem to ack without replying: {} that they took got no answer. \
+             Unless those just run long, make workers reply before the ack, or set passthrough_queue.",
             status.group,
             counted(status.unanswered, "task")
         )

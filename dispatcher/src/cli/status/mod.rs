@@ -2,12 +2,18 @@
 
 pub(super) mod tables;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use tds_observe::{Surveyor, report::Overview};
 use tds_wire::{Name, control::AskError};
 
 use super::Globals;
+
+/// Long enough for a pool to change owner.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What `tds status` and `tds top` look at.
 #[derive(clap::Args)]
@@ -23,8 +29,13 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn overview(&self, surveyor: &mut Surveyor) -> Result<Overview, AskError> {
-        let mut overview = surveyor.overview(self.pool.as_ref(), self.domain.as_ref()).await?;
+    pub(super) async fn overview(
+        &self,
+        surveyor: &mut Surveyor,
+        patience: Duration,
+    ) -> Result<Overview, AskError> {
+        let mut overview =
+            surveyor.overview(self.pool.as_ref(), self.domain.as_ref(), patience).await?;
         if let Some(only) = &self.domain {
             for pool in &mut overview.pools {
                 pool.domains.retain(|domain| domain.domain == *only);
@@ -39,7 +50,7 @@ impl Args {
         command: &str,
     ) -> anyhow::Result<Overview> {
         let mut surveyor = Surveyor::new(globals.broker_urls()?, format!("tds {command}"));
-        let overview = self.overview(&mut surveyor).await?;
+        let overview = self.overview(&mut surveyor, PATIENCE).await?;
         surveyor.close().await;
         Ok(overview)
     }
