@@ -48,6 +48,23 @@ pub(crate) enum Withdrawal {
     Purged,
 }
 
+impl Withdrawal {
+    /// The reason in the result, and whether the task is kept as a dead letter.
+    pub(crate) fn ending(self) -> (&'static str, bool) {
+        match self {
+            Self::Cancelled => ("it was cancelled", false),
+            Self::Purged => ("its backlog was purged", true),
+        }
+    }
+}
+
+impl Mark {
+    /// A task that was running at the purge was not part of the backlog.
+    pub(crate) fn purges(&self, task: &Task) -> bool {
+        task.history.last().map_or(0, |attempt| attempt.ended_us).max(task.arrived_us) < self.before
+    }
+}
+
 impl Domain {
     pub(crate) fn new(
         name: Name,
@@ -141,10 +158,7 @@ impl Domain {
     }
 
     pub(crate) fn withdrawal(&self, task: &Task) -> Option<Withdrawal> {
-        // A task that was running at the purge was not part of the backlog.
-        let last_seen =
-            task.history.last().map_or(0, |attempt| attempt.ended_us).max(task.arrived_us);
-        if self.purge.as_ref().is_some_and(|purge| last_seen < purge.before) {
+        if self.purge.as_ref().is_some_and(|purge| purge.purges(task)) {
             return Some(Withdrawal::Purged);
         }
         if self.cancels.is_empty() {

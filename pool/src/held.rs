@@ -8,6 +8,9 @@ use crate::{OutletId, holds::HoldId};
 pub(crate) type TaskKey = usize;
 pub(crate) type DomainKey = usize;
 
+/// The reason in the result of a task that is overdue.
+pub(crate) const EXPIRED: &str = "its deadline passed before it could start";
+
 /// Memory is counted in tasks. A large one counts once for each of these, which bounds bytes too.
 const BYTES_PER_LOAD: usize = 4096;
 

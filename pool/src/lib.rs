@@ -8,6 +8,7 @@ pub mod admission;
 mod backlog;
 mod commit;
 mod domain;
+mod evacuation;
 mod forward;
 mod group;
 mod held;
@@ -22,6 +23,7 @@ mod probe;
 mod read_ahead;
 mod throttle;
 
+pub use evacuation::{Evacuation, Fate, Leftovers};
 pub use io::{Deposed, Fetch, Input, Operation, OutletId, Output, Receipt, Source, Target};
 pub use journal::Candidate;
 pub use lane::{FIRST_LANES, MAX_LANES, Segment};

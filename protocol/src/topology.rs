@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Headers, Name};
+use crate::{Headers, Message, Name};
 
 /// Clients publish here.
 pub const TASKS: &str = "tds.tasks";
@@ -148,6 +148,11 @@ pub fn intake_binding(pool: &str) -> String {
     format!("*.{pool}.*")
 }
 
+/// Clients publish to an exchange, and an owner sends its marker straight to the queue.
+pub fn is_intake_marker(message: &Message) -> bool {
+    message.exchange.is_empty() && message.properties.kind.as_deref() == Some(INTAKE_MARKER)
+}
+
 /// The second intake, for domains that would saturate the first.
 pub fn flood(pool: &str) -> Queue {
     Queue::quorum(format!("tds.flood.{pool}")).dead_letters_to(EXPIRED)
@@ -183,6 +188,11 @@ pub fn outcomes_name(pool: &str) -> String {
 
 pub fn dead_letters(pool: &str) -> Queue {
     Queue::quorum(format!("tds.dead.{pool}"))
+}
+
+/// Leads to the queue that a pool is being drained to.
+pub fn drain(pool: &str) -> Exchange {
+    fanout(format!("tds.drain.{pool}"))
 }
 
 /// Plain workers consume this.

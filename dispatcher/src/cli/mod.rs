@@ -1,17 +1,24 @@
 //! The command line: one module for each command.
 
 mod archive;
+mod backlog;
+mod batch;
 mod bench;
 mod cancel;
 mod config;
+mod dead;
 mod demo;
 mod doctor;
 mod globals;
 mod health;
 mod logging;
+mod owner;
+mod pool;
 mod serve;
+mod spool;
 mod status;
 mod submit;
+mod sweep;
 mod table;
 mod terminal;
 mod top;
@@ -52,6 +59,18 @@ enum Command {
     Worker(worker::Command),
     /// Cancel a waiting, delayed or running task
     Cancel(cancel::Args),
+    /// Start no more tasks of a pool or a domain
+    Pause(backlog::Scope),
+    /// End a pause
+    Resume(backlog::Scope),
+    /// Cancel every waiting and delayed task of a pool or a domain, and keep them as dead letters
+    Purge(backlog::Purge),
+    /// List, replay or drop dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Move a pool's tasks out of tds, or remove the pool
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Look up, search or erase the records of finished tasks
     #[command(subcommand)]
     Archive(archive::Command),
@@ -86,6 +105,11 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
         Command::Submit(args) => submit::run(&globals, *args).await,
         Command::Worker(command) => worker::run(&globals, command).await,
         Command::Cancel(args) => cancel::run(&globals, args).await,
+        Command::Pause(scope) => backlog::pause(&globals, scope).await,
+        Command::Resume(scope) => backlog::resume(&globals, scope).await,
+        Command::Purge(args) => backlog::purge(&globals, args).await,
+        Command::Dead(command) => dead::run(&globals, command).await,
+        Command::Pool(command) => pool::run(&globals, command).await,
         Command::Archive(command) => archive::run(&globals, command).await,
         Command::Config(command) => config::run(&globals, command).await,
         Command::Demo(args) => demo::run(&globals, args).await,

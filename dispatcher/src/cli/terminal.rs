@@ -12,3 +12,11 @@ pub(crate) fn printable(text: &str) -> String {
     }
     safe
 }
+
+/// Fails with `refusal` unless the answer is yes.
+pub(crate) fn confirm(question: &str, refusal: &'static str) -> anyhow::Result<()> {
+    eprint!("{question} [y/N] ");
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    anyhow::ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), refusal);
+    Ok(())
+}

@@ -11,7 +11,7 @@ pub(super) struct Clock {
     started_utc: Micros,
 }
 
-pub(super) fn utc_now() -> Micros {
+pub(crate) fn utc_now() -> Micros {
     micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 

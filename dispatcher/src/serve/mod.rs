@@ -27,6 +27,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::clock::utc_now;
 use self::{link::Link, supervisor::Supervisor};
 
 /// What outlives any connection to the broker.

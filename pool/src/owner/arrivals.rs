@@ -81,6 +81,10 @@ impl Owner {
 
     fn arrive(&mut self, mut task: Task, hold: HoldId) {
         task.arrived_us = self.next_stamp();
+        let is_replay = task.due_us == Task::REPLAYED;
+        if is_replay {
+            task.due_us = self.now;
+        }
         if self.domains.len() >= MAX_DOMAINS && !self.domain_keys.contains_key(task.domain.as_str())
         {
             return self.refuse(
@@ -98,8 +102,13 @@ impl Owner {
             let key = self.adopt(task, domain, Home::Delivery(hold));
             return self.schedule(key);
         };
-        // Keeping it as a dead letter would fill the disk that the limit protects.
-        self.refuse(task, format!("its domain has reached max_backlog, which is {most}"), false);
+        // Keeping it as a dead letter would fill the disk that the limit protects. A replay was
+        // one already, and must not be lost.
+        self.refuse(
+            task,
+            format!("its domain has reached max_backlog, which is {most}"),
+            is_replay,
+        );
     }
 
     fn come_back(&mut self, task: Task, hold: HoldId) {

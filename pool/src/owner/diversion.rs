@@ -84,10 +84,7 @@ impl Diversion {
 impl Owner {
     /// Looks at a message from either intake. Returns whether it is a marker, and so no task.
     pub(super) fn screen(&mut self, source: &Source, message: &Message) -> bool {
-        // Clients publish to an exchange, and the owner straight to the queue.
-        if message.exchange.is_empty()
-            && message.properties.kind.as_deref() == Some(topology::INTAKE_MARKER)
-        {
+        if topology::is_intake_marker(message) {
             self.diversion_marker_returned(
                 message.properties.correlation_id.as_deref().unwrap_or_default(),
             );

@@ -12,7 +12,7 @@ use super::Owner;
 use crate::{
     backlog::Entry,
     domain::Withdrawal,
-    held::{DomainKey, Held, Home, State, TaskKey},
+    held::{DomainKey, EXPIRED, Held, Home, State, TaskKey},
     holds::HoldId,
     journal::Change,
     outbox::SHORTEST_TIER,
@@ -108,14 +108,12 @@ impl Owner {
     }
 
     pub(super) fn withdraw(&mut self, key: TaskKey, withdrawal: Withdrawal) {
-        match withdrawal {
-            Withdrawal::Cancelled => self.end(key, Status::Cancelled, "it was cancelled", false),
-            Withdrawal::Purged => self.end(key, Status::Cancelled, "its backlog was purged", true),
-        }
+        let (reason, keep) = withdrawal.ending();
+        self.end(key, Status::Cancelled, reason, keep);
     }
 
     pub(super) fn expire(&mut self, key: TaskKey) {
-        self.end(key, Status::Expired, "its deadline passed before it could start", true);
+        self.end(key, Status::Expired, EXPIRED, true);
     }
 
     pub(super) fn wake_sleepers(&mut self) {

@@ -103,6 +103,13 @@ impl Channel {
         in_time("deleting a queue", call).await.map(drop)
     }
 
+    /// Deletes the exchange with its bindings, if there is one.
+    pub async fn delete_exchange(&self, exchange: &str) -> Result<()> {
+        let name = short_string("exchange name", exchange)?;
+        let call = self.inner.exchange_delete(name, ExchangeDeleteOptions::default());
+        in_time("deleting an exchange", call).await
+    }
+
     /// Consumes with manual acknowledgements.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Result<Consumer> {
         self.consume_with(queue, prefetch, Headers::default()).await

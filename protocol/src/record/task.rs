@@ -122,6 +122,9 @@ pub struct Attempt {
 }
 
 impl Task {
+    /// The `due_us` of a dead letter on its way back. It is due on arrival, whatever any clock says.
+    pub const REPLAYED: u64 = 0;
+
     /// With these three limits, a history fits in a dead letter's header.
     const MAX_HISTORY: usize = 100;
     const MAX_HISTORY_ERROR: usize = 320;

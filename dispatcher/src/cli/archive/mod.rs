@@ -141,9 +141,10 @@ async fn erase(
 ) -> anyhow::Result<()> {
     if !yes && io::stdin().is_terminal() {
         let when = before.map(|time| format!(" from before {time}")).unwrap_or_default();
-        eprint!("Erase all records of the domain {domain}{when}, for good? [y/N] ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(matches!(answer.trim(), "y" | "Y" | "yes"), "nothing was erased");
+        super::terminal::confirm(
+            &format!("Erase all records of the domain {domain}{when}, for good?"),
+            "nothing was erased",
+        )?;
     }
     let mut report = Vec::new();
     let (mut unreadable, mut failures, mut no_store) = (Vec::new(), Vec::new(), Vec::new());
