@@ -14,7 +14,7 @@ mod store;
 mod time;
 
 pub use error::{Error, Result};
-pub use ledger::{Location, check, locate, relocate};
+pub use ledger::{LEDGER, Location, check, locate, relocate};
 pub use query::{InvalidQuery, Query};
 pub use record::{AttemptRecord, History, Visibility};
 pub use service::Archiver;

@@ -21,7 +21,8 @@ use tokio::time::{sleep, timeout};
 pub(crate) use self::book::{Book, Entry, FeedId};
 use crate::{Error, Result, store};
 
-pub(crate) const STREAM: &str = "tds.archive.ledger";
+/// The name of the stream. It exists once the archive has been enabled or paused.
+pub const LEDGER: &str = "tds.archive.ledger";
 const VERSION: u32 = 1;
 const PREFETCH: u16 = 1000;
 /// Stands in for a marker while the broker takes none.
@@ -47,14 +48,14 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn queue() -> Queue {
-        Queue { name: STREAM.into(), ..topology::registry() }
+        Queue { name: LEDGER.into(), ..topology::registry() }
     }
 
     /// Reads it up to the present.
     pub(crate) async fn read(channel: Channel, publishing: Connection) -> amqp::Result<Self> {
         let mut arguments = Headers::default();
         arguments.set_text("x-stream-offset", "first");
-        let consumer = channel.consume_with(STREAM, PREFETCH, arguments).await?;
+        let consumer = channel.consume_with(LEDGER, PREFETCH, arguments).await?;
         let publisher = publishing.publisher().await?;
         let mut ledger = Self { channel, consumer, publishing, publisher, book: Book::default() };
         ledger.append_or_assume(Entry::Marker).await?;
@@ -65,7 +66,7 @@ impl Ledger {
     async fn visit(urls: &BrokerUrls) -> amqp::Result<Option<Self>> {
         let connection = Connection::open(urls, "tds archive ledger").await?;
         let channel = connection.channel().await?;
-        match channel.probe(STREAM).await? {
+        match channel.probe(LEDGER).await? {
             Some(_) => Self::read(channel, connection).await.map(Some),
             None => Ok(None),
         }
@@ -96,7 +97,7 @@ impl Ledger {
     async fn append(&mut self, entry: Entry) -> amqp::Result<()> {
         let number = rand::random();
         let body = to_json(&Stored { version: VERSION, number, entry });
-        self.publisher.store(Message::to_queue(STREAM, Properties::persistent(), body)).await?;
+        self.publisher.store(Message::to_queue(LEDGER, Properties::persistent(), body)).await?;
         loop {
             let delivery = amqp::in_time("reading the archive's ledger", self.next()).await?;
             if self.apply(&delivery) == Some(number) {

@@ -11,7 +11,7 @@ use tokio_util::{
 };
 
 use super::{Health, feed::Feed, plan::Plan};
-use crate::ledger::{self, FeedId, Ledger};
+use crate::ledger::{FeedId, LEDGER, Ledger};
 
 const LOOK_AT_LEDGER_EVERY: Duration = Duration::from_secs(1);
 const PROBE_CHANNELS: usize = 4;
@@ -92,7 +92,7 @@ impl Supervisor {
         let channels = ChannelPool::new(&connection, PROBE_CHANNELS);
         if self.is_wanted() {
             channels.declare(&Ledger::queue()).await?;
-        } else if channels.probe(ledger::STREAM).await?.is_none() {
+        } else if channels.probe(LEDGER).await?.is_none() {
             connection.close().await;
             return Ok(None);
         }

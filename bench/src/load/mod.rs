@@ -75,6 +75,20 @@ impl Rig {
         self.dispatcher.as_ref().context("the direct way has no dispatcher")
     }
 
+    /// Keeps up `load` for `warm_up`, and then measures it for `time`.
+    pub async fn tasks_per_second(
+        &self,
+        load: Load,
+        warm_up: Duration,
+        time: Duration,
+    ) -> Result<f64> {
+        self.warm_up(load.job, Duration::ZERO).await?;
+        self.client.clone().sustain(load.clone(), warm_up).await?;
+        let began = Instant::now();
+        let tasks = self.client.clone().sustain(load, time).await?;
+        Ok(tasks as f64 / began.elapsed().as_secs_f64())
+    }
+
     /// Runs `job` once and then for `time`, and forgets that. A new pool starts slowly.
     pub async fn warm_up(&self, job: Job, time: Duration) -> Result<()> {
         self.client.call("warm-up", job, 1).await?;

@@ -1,5 +1,6 @@
 //! The scenarios of `tds bench`.
 
+mod archive;
 mod contest;
 mod flood;
 mod idle;
@@ -38,6 +39,8 @@ pub enum Scenario {
     Limits(limits::Args),
     /// The dispatcher's memory and time with many tasks, domains, pools or workers
     Scale(scale::Args),
+    /// What the archive costs, and how fast it answers
+    Archive(archive::Args),
 }
 
 impl Scenario {
@@ -51,6 +54,7 @@ impl Scenario {
             Self::Flood(args) => flood::run(venue, args).await,
             Self::Prefetch(args) => prefetch::run(venue, args).await,
             Self::Limits(args) => limits::run(venue, args).await,
+            Self::Archive(args) => archive::run(venue, args).await,
             Self::Scale(args) => scale::run(venue, args).await,
         }
     }

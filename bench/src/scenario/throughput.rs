@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::Result;
 use clap::ValueEnum;
-use tokio::time::Instant;
 
 use super::{WarmUp, chosen, spelling, time, up_to};
 use crate::{
@@ -126,11 +125,7 @@ async fn tasks_per_second(venue: &Venue, args: &Args, side: Side) -> Result<f64>
     venue
         .trial(&name, async |stage| {
             let rig = Rig::open(stage, way, Crew::of(args.slots), "").await?;
-            rig.warm_up(load.job, Duration::ZERO).await?;
-            rig.client.clone().sustain(load.clone(), args.warm_up.warm_up).await?;
-            let began = Instant::now();
-            let tasks = rig.client.clone().sustain(load, args.time).await?;
-            Ok(tasks as f64 / began.elapsed().as_secs_f64())
+            rig.tasks_per_second(load, args.warm_up.warm_up, args.time).await
         })
         .await
 }

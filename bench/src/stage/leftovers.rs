@@ -21,8 +21,12 @@ pub(super) struct Names(Mutex<Vec<String>>);
 impl Names {
     pub(super) fn next(&self, purpose: &str) -> String {
         let name = format!("{PREFIX}{purpose}-{:010x}", rand::random::<u64>() >> 24);
-        lock(&self.0).push(name.clone());
+        self.add(name.clone());
         name
+    }
+
+    pub(super) fn add(&self, name: String) {
+        lock(&self.0).push(name);
     }
 
     /// Deletes whatever has one of the names, be it a pool, a client or a queue.
@@ -31,11 +35,12 @@ impl Names {
         let (channel, probes) = (connection.channel().await?, ChannelPool::new(connection, 1));
         for name in &names {
             channel.delete(name).await?;
-            channel.delete(&topology::results(&name.parse()?, None)).await?;
+            let Ok(name) = &name.parse::<Name>() else { continue };
+            channel.delete(&topology::results(name, None)).await?;
             if probes.probe(&topology::intake(name).name).await?.is_none() {
                 continue;
             }
-            Entry::Deleted(name.parse()?).append(&connection.publisher().await?).await?;
+            Entry::Deleted(name.clone()).append(&connection.publisher().await?).await?;
             for queue in queues_of(name, &probes).await? {
                 channel.delete(&queue).await?;
             }

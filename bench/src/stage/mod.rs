@@ -79,6 +79,11 @@ impl Stage {
         self.names.next(purpose)
     }
 
+    /// Has the trial's end also remove a queue whose name tds chooses.
+    pub fn remove_afterwards(&self, queue: String) {
+        self.names.add(queue);
+    }
+
     pub async fn connect(&self, purpose: &str) -> Result<Connection> {
         Ok(Connection::open(&self.urls.parse()?, &format!("tds bench ({purpose})")).await?)
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, PipeWriter},
+    io::{self, BufRead, BufReader, PipeWriter},
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, ExitStatus},
@@ -95,6 +95,15 @@ impl Program {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn is_running(&self) -> Result<bool> {
+        Ok(self.exit_status()?.is_none())
+    }
+
+    pub fn lines_printed(&self) -> Result<usize> {
+        let mut lines = BufReader::new(File::open(self.directory().join(LOG))?).lines();
+        Ok(lines.try_fold(0, |count, line| line.map(|_| count + 1))?)
     }
 
     /// The end of its output, to append to an error.
