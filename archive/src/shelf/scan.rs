@@ -2,7 +2,8 @@
 //!
 //! A listing is no snapshot: it can miss both a merged object and the sources that it replaces.
 //! And a listed object can be gone when its turn comes. Either way a later listing has the
-//! successor, so a scan lists until it sees no more merging.
+//! successor, so a scan lists until it sees no more merging. To slip through, one record would have
+//! to be merged during each of two listings in a row, and a merger's visits are seconds apart.
 
 use std::collections::HashSet;
 

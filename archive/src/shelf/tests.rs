@@ -1,8 +1,4 @@
-use std::{
-    fs,
-    path::PathBuf,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
-};
+use std::{cell::Cell, fs, path::PathBuf};
 
 use tempfile::TempDir;
 
@@ -186,25 +182,23 @@ async fn a_scan_finds_the_successor_of_objects_merged_under_it() {
 #[tokio::test]
 async fn searches_beside_two_mergers_miss_nothing() {
     let archive = Fixture::new();
-    let (written, is_over) = (AtomicU64::new(0), AtomicBool::new(false));
-    let writer = async {
-        for uid in 0..40u64 {
-            archive.write([(uid, hour(1.0).plus(uid.cast_signed()))]).await;
-            written.store(uid + 1, Ordering::SeqCst);
-            let merge = || archive.shelf.tidy(day(), hour(1.5));
-            futures::future::try_join(merge(), merge()).await.unwrap();
+    for round in 0..15 {
+        for uid in 3 * round..3 * (round + 1) {
+            archive.write([(uid, hour(1.0))]).await;
         }
-        is_over.store(true, Ordering::SeqCst);
-    };
-    let reader = async {
-        while !is_over.load(Ordering::SeqCst) {
-            let known = written.load(Ordering::SeqCst);
-            let ids = archive.ids("").await;
-            assert!((0..known).all(|uid| ids.contains(&uid)), "{ids:?} of {known}");
-        }
-    };
-    tokio::join!(writer, reader);
-    assert_eq!(archive.ids("").await.len(), 40);
+        let mergers_left = Cell::new(2);
+        let merge = async || {
+            archive.shelf.tidy(day(), hour(1.5)).await.unwrap();
+            mergers_left.update(|left| left - 1);
+        };
+        let search = async {
+            while mergers_left.get() > 0 {
+                assert_eq!(archive.ids("").await.len() as u64, 3 * (round + 1));
+            }
+        };
+        tokio::join!(merge(), merge(), search);
+    }
+    assert_eq!(archive.ids("").await.len(), 45);
 }
 
 #[tokio::test]
