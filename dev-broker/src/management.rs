@@ -36,6 +36,11 @@ impl Management {
         Ok(Self { http, base })
     }
 
+    /// Its address without the credentials, as `TDS_BROKER_MANAGEMENT` takes it.
+    pub fn url(&self) -> String {
+        without_credentials(&self.base)
+    }
+
     /// Reads a resource, such as `["overview"]`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
         let response = self.send(Method::GET, path, None).await?;

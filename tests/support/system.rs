@@ -50,6 +50,7 @@ impl System {
         let mut tds = Command::new(env!("CARGO_BIN_EXE_tds"));
         tds.args(arguments).current_dir(self.directory());
         tds.env("TDS_BROKER", self.vhost.urls().join(","));
+        tds.env("TDS_BROKER_MANAGEMENT", self.vhost.management().url());
         for inherited in ["TDS_CONFIG", "TDS_LISTEN", "TDS_LOG_FORMAT", "RUST_LOG"] {
             tds.env_remove(inherited);
         }
