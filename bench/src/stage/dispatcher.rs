@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, ops::Deref, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tds_dev_broker::Port;
 
 use super::{Program, Stage, wait_for};
@@ -26,7 +26,8 @@ impl Dispatcher {
             let answer = http.get(format!("http://{address}/readyz")).send().await;
             Ok(answer.is_ok_and(|answer| answer.status().is_success()))
         })
-        .await?;
+        .await
+        .map_err(|error| anyhow!("{error}{}", dispatcher.last_words()))?;
         Ok(dispatcher)
     }
 

@@ -54,21 +54,22 @@ impl Names {
 /// A dispatcher serves every pool of its virtual host. A trial's would run other people's tasks
 /// without their limits, so it must not start where there are any.
 pub(super) async fn ensure_unused(connection: &Connection) -> Result<()> {
+    const IN_USE: &str = "tds is in use in this virtual host";
     const REMEDY: &str = "name an empty virtual host in the broker URL, use a RabbitMQ user who \
                           may create one, or give no broker";
     let probes = ChannelPool::new(connection, 1);
     if probes.probe(&topology::registry().name).await?.is_none() {
         return Ok(());
     }
-    let mut queues = vec![topology::router().name];
+    let router = probes.probe(&topology::router().name).await?.unwrap_or_default();
+    ensure!(router.consumers == 0, "{IN_USE} (a dispatcher runs): {REMEDY}");
     let registry = Registry::read(connection, &connection.publisher().await?).await?;
     for pool in registry.pools.iter().filter(|pool| !pool.starts_with(PREFIX)) {
-        queues.extend(queues_of(pool, &probes).await?);
-    }
-    for queue in queues {
-        let state = probes.probe(&queue).await?.unwrap_or_default();
-        let is_unused = state.ready == 0 && state.consumers == 0;
-        ensure!(is_unused, "tds is in use in this virtual host (see the queue {queue}): {REMEDY}");
+        for queue in queues_of(pool, &probes).await? {
+            let state = probes.probe(&queue).await?.unwrap_or_default();
+            let is_unused = state.ready == 0 && state.consumers == 0;
+            ensure!(is_unused, "{IN_USE} (see the queue {queue}): {REMEDY}");
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The broker of a whole benchmark or demo.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::select_all;
@@ -16,11 +16,13 @@ use tokio_util::sync::CancellationToken;
 use super::{Stage, leftovers};
 
 const OPEN_FILES: u64 = 65_536;
-const MANAGEMENT_ANSWERS_WITHIN: Duration = Duration::from_secs(15);
+const MANAGEMENT_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Venue {
     broker: Broker,
     interrupted: CancellationToken,
+    /// Whether trials run in the virtual host of the URL.
+    is_guest: Cell<bool>,
 }
 
 impl Venue {
@@ -41,7 +43,11 @@ impl Venue {
             None => tracing::info!("starting a throwaway RabbitMQ"),
         }
         let broker = interrupted.run_until_cancelled(Broker::use_or_start(urls)).await;
-        Ok(Self { broker: broker.context("interrupted")??, interrupted })
+        Ok(Self {
+            broker: broker.context("interrupted")??,
+            interrupted,
+            is_guest: Cell::new(false),
+        })
     }
 
     /// Returns after Ctrl-C. A trial that waits for this may still end well.
@@ -56,11 +62,8 @@ impl Venue {
         body: impl AsyncFnOnce(&Stage) -> Result<T>,
     ) -> Result<T> {
         tracing::info!("running {name}");
-        let vhost = self.vhost().await;
+        let vhost = self.vhost().await?;
         let stage = Stage::new(vhost.as_ref().map_or(self.broker.urls(), Vhost::urls).join(","));
-        if vhost.is_none() {
-            leftovers::ensure_unused(&stage.connect("check").await?).await?;
-        }
         let outcome = tokio::select! {
             biased;
             outcome = Box::pin(body(&stage)) => outcome,
@@ -77,14 +80,21 @@ impl Venue {
         outcome.with_context(|| name.to_owned())
     }
 
-    async fn vhost(&self) -> Option<Vhost> {
+    /// A new virtual host, or `None` if the URL's has to do.
+    async fn vhost(&self) -> Result<Option<Vhost>> {
+        if self.is_guest.get() {
+            return Ok(None);
+        }
         let cause = match timeout(MANAGEMENT_ANSWERS_WITHIN, self.broker.vhost()).await {
-            Ok(Ok(vhost)) => return Some(vhost),
+            Ok(Ok(vhost)) => return Ok(Some(vhost)),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the management API does not answer".to_owned(),
         };
         tracing::info!(cause, "cannot create a virtual host, so using the URL's");
-        None
+        let urls = self.broker.urls().join(",").parse()?;
+        leftovers::ensure_unused(&Connection::open(&urls, "tds bench").await?).await?;
+        self.is_guest.set(true);
+        Ok(None)
     }
 }
 
