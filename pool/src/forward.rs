@@ -50,7 +50,12 @@ pub(crate) fn passthrough(task: &Task, queue: &str) -> Message {
     Message::to_queue(queue, properties, task.body.clone())
 }
 
-pub(crate) fn assignment(task: &Task, ticket: Ticket, settings: &PoolSettings) -> Assignment {
+pub(crate) fn assignment(
+    task: &Task,
+    ticket: Ticket,
+    settings: &PoolSettings,
+    report_start: bool,
+) -> Assignment {
     let millis =
         |duration: std::time::Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
     Assignment {
@@ -63,6 +68,7 @@ pub(crate) fn assignment(task: &Task, ticket: Ticket, settings: &PoolSettings) -
         properties: task.properties.clone(),
         body: task.body.clone(),
         user: task.user.clone(),
+        report_start,
         timeout_ms: settings.timeout.map(millis),
         heartbeat_ms: (millis(settings.heartbeat_timeout) / 4).clamp(1, LONGEST_HEARTBEAT_MS),
     }

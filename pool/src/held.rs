@@ -66,6 +66,8 @@ pub(crate) struct Run {
     pub(crate) charged: Micros,
     /// Whether it holds a token of a rate limit.
     pub(crate) limited: bool,
+    /// Whether the rate limits, and the observations, have had its start.
+    pub(crate) start_counted: bool,
     pub(crate) start_reported: bool,
 }
 

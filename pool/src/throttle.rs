@@ -1,11 +1,16 @@
 //! A configured rate limit at work, for a pool or for a domain.
 
 use tds_config::RateLimit;
-use tds_scheduler::{Limiter, Micros, Rate, SECOND, Spent, micros};
+use tds_scheduler::{Limiter, MILLISECOND, Micros, Rate, SECOND, Spent, StartWindow, micros};
+
+/// How soon to ask again while the limit waits to hear of a start.
+const RECHECK: Micros = 5 * MILLISECOND;
 
 #[derive(Debug, Default)]
 pub(crate) struct Throttle {
     limit: Option<(RateLimit, Limiter)>,
+    /// Not for a window under a second, which is over before a start can be heard of.
+    window: Option<Box<StartWindow>>,
     /// When it last had no token for a waiting task.
     held_at: Micros,
 }
@@ -19,11 +24,11 @@ pub(crate) struct Verdict {
 
 impl Throttle {
     pub(crate) fn new(limit: Option<RateLimit>, spent: Spent, now: Micros) -> Self {
-        let limit = limit.map(|limit| {
-            let rate = Rate { count: limit.count, per: micros(limit.per), burst: limit.burst };
-            (limit, Limiter::new(rate, spent, now))
-        });
-        Self { limit, held_at: 0 }
+        let Some(limit) = limit else { return Self::default() };
+        let rate = Rate { count: limit.count, per: micros(limit.per), burst: limit.burst };
+        let window =
+            (!limit.shadow && rate.per >= SECOND).then(|| Box::new(StartWindow::new(rate)));
+        Self { limit: Some((limit, Limiter::new(rate, spent, now))), window, held_at: 0 }
     }
 
     pub(crate) fn configure(&mut self, limit: Option<RateLimit>, now: Micros) {
@@ -42,7 +47,9 @@ impl Throttle {
 
     /// When it lets the next task pass, if that is after `now`.
     pub(crate) fn holds_until(&self, now: Micros) -> Option<Micros> {
-        self.enforced().map(Limiter::ready_at).filter(|&ready| ready > now)
+        let token = self.enforced()?.ready_at();
+        let window = self.window.as_ref().map_or(0, |it| it.opens_at().unwrap_or(now + RECHECK));
+        Some(token.max(window)).filter(|&ready| ready > now)
     }
 
     /// A task has had to wait for it.
@@ -66,16 +73,20 @@ impl Throttle {
         if had_token {
             limiter.spend(now);
         }
+        self.window.iter_mut().for_each(|window| window.forwarded(now));
         let throttled = if limit.shadow { !had_token } else { self.held_at >= due };
         Some(Verdict { throttled, shadow: limit.shadow })
     }
 
-    pub(crate) fn refund(&mut self) {
+    /// A task that passed never started, though it may have been `counted` as started.
+    pub(crate) fn refund(&mut self, counted: bool) {
+        self.window.iter_mut().for_each(|window| window.came_back(counted));
         self.limit.iter_mut().for_each(|(_, limiter)| limiter.refund());
     }
 
-    pub(crate) fn postpone(&mut self, started: Micros) {
-        self.limit.iter_mut().for_each(|(_, limiter)| limiter.postpone(started));
+    /// A task that passed has started, no later than `latest`.
+    pub(crate) fn count_start(&mut self, latest: Micros) {
+        self.window.iter_mut().for_each(|window| window.started(latest));
     }
 
     /// Whether each spend must be in the journal before its task is forwarded.

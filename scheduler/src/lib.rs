@@ -10,6 +10,7 @@ mod meter;
 mod passthrough;
 mod priority;
 mod slots;
+mod window;
 
 pub use credit::{Ahead, Pace};
 pub use fair::{Account, FairQueue};
@@ -19,6 +20,7 @@ pub use meter::{Mean, Throughput};
 pub use passthrough::Allowance;
 pub use priority::PriorityShare;
 pub use slots::{Look, SlotEstimate, Sojourn};
+pub use window::StartWindow;
 
 /// Microseconds: a moment, or a length of time.
 pub type Micros = u64;

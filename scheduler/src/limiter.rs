@@ -2,6 +2,7 @@
 //!
 //! The bucket limits forwards, and the promise is about starts, which follow them by a varying few
 //! milliseconds. So tokens come slightly slower than the stated rate, and the margin absorbs that.
+//! [`crate::StartWindow`] covers what the margin does not.
 
 use crate::{MILLISECOND, Micros, SECOND};
 
@@ -86,12 +87,6 @@ impl Limiter {
     /// Takes back the token of a task that is known not to have started.
     pub fn refund(&mut self) {
         self.full_at_ns = self.full_at_ns.saturating_sub(self.interval_ns);
-    }
-
-    /// A task whose token was spent earlier has only now started, so its token counts from now.
-    pub fn postpone(&mut self, started: Micros) {
-        let started_ns = started.saturating_mul(NANOS);
-        self.full_at_ns = self.full_at_ns.max(started_ns.saturating_add(self.interval_ns));
     }
 
     /// Whether an empty bucket takes so long to fill that a crash must not forget a spend. A faster

@@ -16,9 +16,6 @@ use crate::{
     outlet::Workers,
 };
 
-/// A rate-limited task that waited longer than this for a slot has its token counted from its start.
-const ON_TIME: Micros = 15 * MILLISECOND;
-
 /// How an attempt ended, as far as anyone has said.
 #[derive(Clone, Copy)]
 pub(super) struct Report<'a> {
@@ -103,9 +100,7 @@ impl Owner {
         };
         let report = |end| Report { end, error: &error, worker, run_us };
         match kind {
-            OutcomeKind::Heartbeat => {
-                self.tasks[key].run_mut().into_iter().for_each(|run| run.last_sign = self.now)
-            }
+            OutcomeKind::Heartbeat => self.hear_heartbeat(key, run_us),
             OutcomeKind::Unstarted => self.take_back(key),
             OutcomeKind::Completed => {
                 self.end_attempt(key, report(AttemptEnd::Completed));
@@ -181,8 +176,8 @@ impl Owner {
         self.tasks[key].returned = true;
         let domain = self.tasks[key].domain;
         if run.limited {
-            self.throttle.refund();
-            self.domains[domain].throttle.refund();
+            self.throttle.refund(run.start_counted);
+            self.domains[domain].throttle.refund(run.start_counted);
             // Its timer is for a later token than this one.
             self.domains[domain].awaits_token = false;
             self.journal_spends(domain);
@@ -199,6 +194,9 @@ impl Owner {
         let run_us = report.run_us.unwrap_or_else(guess).min(now.saturating_sub(run.forwarded));
         self.charge(key, &mut run, run_us.max(LEAST_CHARGE));
         self.report_start(key, &mut run, now - run_us);
+        let taken = run.start.filter(|_| !self.outlet(run.outlet).is_packed());
+        let latest = report.run_us.map(|_| now - run_us).or(taken.map(|start| start.certain));
+        self.count_start(key, &mut run, latest.unwrap_or(now));
         if report.end != AttemptEnd::Interrupted && report.end != AttemptEnd::Cancelled {
             self.measure(key, &run, run_us);
         }
@@ -233,6 +231,22 @@ impl Owner {
         if let Workers::Plain(estimate) = &mut outlet.workers {
             estimate.finished(now, Sojourn { forwarded: run.forwarded, load: run.load });
             outlet.slot_freed(now);
+        }
+    }
+
+    fn hear_heartbeat(&mut self, key: TaskKey, run_us: Option<Micros>) {
+        let Some(mut run) = self.tasks[key].run().cloned() else { return };
+        run.last_sign = self.now;
+        let latest = self.now.saturating_sub(run_us.unwrap_or(0)).max(run.forwarded);
+        self.count_start(key, &mut run, latest);
+        self.tasks[key].state = State::Forwarded(run);
+    }
+
+    /// Tells the rate limits that the run started no later than `latest`.
+    pub(super) fn count_start(&mut self, key: TaskKey, run: &mut Run, latest: Micros) {
+        if run.limited && !std::mem::replace(&mut run.start_counted, true) {
+            self.throttle.count_start(latest);
+            self.domains[self.tasks[key].domain].throttle.count_start(latest);
         }
     }
 
@@ -287,10 +301,6 @@ impl Owner {
                 let Some(&key) = self.tickets.get(&ticket) else { continue };
                 let Some(run) = self.tasks[key].run_mut() else { continue };
                 (run.start, run.last_sign) = (Some(start), self.now);
-                if run.limited && start.likely > run.forwarded + ON_TIME {
-                    self.throttle.postpone(start.likely);
-                    self.domains[self.tasks[key].domain].throttle.postpone(start.likely);
-                }
                 self.touch(key);
             }
         }

@@ -85,12 +85,13 @@ impl Owner {
     fn withdraw_all(&mut self, keys: &[TaskKey], withdrawal: Withdrawal) {
         self.loosen(keys);
         for &key in keys {
-            if let Some(run) = self.tasks[key].run().cloned() {
+            if let Some(mut run) = self.tasks[key].run().cloned() {
                 self.abandon(key);
                 if run.start.is_some() {
                     self.end_attempt(key, Report::of(AttemptEnd::Cancelled, ""));
                 } else {
                     self.stop_run(key);
+                    self.count_start(key, &mut run, self.now);
                     self.recall(run.outlet);
                 }
             }

@@ -163,7 +163,7 @@ impl Owner {
         limited: bool,
     ) {
         let ticket = self.random.random::<Ticket>().max(1);
-        let number = self.put_in_line(key, ticket, id, run_time);
+        let number = self.put_in_line(key, ticket, id, run_time, limited);
         let (now, load) = (self.now, self.outlet(id).in_flight);
         if self.is_suspect(&self.tasks[key]) {
             self.suspects.on_trial = Some(ticket);
@@ -180,6 +180,7 @@ impl Owner {
             last_sign: now,
             charged,
             limited,
+            start_counted: false,
             start_reported: false,
         });
         self.tickets.insert(ticket, key);
@@ -200,6 +201,7 @@ impl Owner {
         ticket: Ticket,
         id: OutletId,
         run_time: Option<Micros>,
+        limited: bool,
     ) -> u64 {
         let Held { task, returned, .. } = &self.tasks[key];
         let life = FORWARD_LIFE + self.settings.throttle_ahead.map_or(0, micros);
@@ -209,7 +211,7 @@ impl Owner {
         if outlet.is_packed() {
             // One that was handed back may be slower than its estimate, or behind one that is.
             let run_time = run_time.filter(|_| task.interruptions == 0 && !returned);
-            let assignment = forward::assignment(task, ticket, &self.settings);
+            let assignment = forward::assignment(task, ticket, &self.settings, limited);
             return outlet.push_packed(self.now, &assignment, run_time, life);
         }
         let message = match outlet.is_passthrough() {
@@ -327,7 +329,9 @@ impl Owner {
                 self.outlet(id).hold_until_next_look();
                 continue;
             }
-            self.stop_run(key);
+            self.stop_run(key)
+                .into_iter()
+                .for_each(|mut run| self.count_start(key, &mut run, self.now));
             let Held { task, domain, .. } = &mut self.tasks[key];
             task.attempts += 1;
             let (domain, wait_us) = (*domain, self.now.saturating_sub(task.due_us));

@@ -214,6 +214,7 @@ impl Owner {
             last_sign: now,
             charged: start.map_or(0, |start| now - start.likely),
             limited,
+            start_counted: false,
             start_reported: start.is_some(),
         });
         self.domains[held.domain].in_flight += 1;

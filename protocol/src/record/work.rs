@@ -42,6 +42,9 @@ pub struct Assignment {
     /// How often to report `Heartbeat` while the handler runs.
     #[prost(uint64, tag = "11")]
     pub heartbeat_ms: u64,
+    /// A rate limit waits to hear of the start, so the first heartbeat should come at once.
+    #[prost(bool, tag = "12")]
+    pub report_start: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

@@ -50,7 +50,11 @@ impl<P> Running<P> {
             started: now,
             timeout: task.timeout_ms.map(Duration::from_millis),
             heartbeat_every,
-            next_heartbeat: FIRST_HEARTBEAT.min(heartbeat_every),
+            next_heartbeat: if task.report_start {
+                Duration::ZERO
+            } else {
+                FIRST_HEARTBEAT.min(heartbeat_every)
+            },
             stop: CancellationToken::new(),
             stopped: None,
         }
