@@ -3,6 +3,8 @@
 //! These tests are one program, so that they share one broker. Each has a virtual host of its own.
 
 mod archive;
+mod chaos;
+mod cluster;
 mod config_commands;
 mod exec;
 mod health;

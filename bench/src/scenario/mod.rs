@@ -1,6 +1,7 @@
 //! The scenarios of `tds bench`.
 
 mod archive;
+mod chaos;
 mod contest;
 mod flood;
 mod idle;
@@ -41,6 +42,8 @@ pub enum Scenario {
     Scale(scale::Args),
     /// What the archive costs, and how fast it answers
     Archive(archive::Args),
+    /// Whether tasks are lost or limits broken while processes and the broker are killed
+    Chaos(chaos::Args),
 }
 
 impl Scenario {
@@ -56,6 +59,7 @@ impl Scenario {
             Self::Limits(args) => limits::run(venue, args).await,
             Self::Archive(args) => archive::run(venue, args).await,
             Self::Scale(args) => scale::run(venue, args).await,
+            Self::Chaos(_) => unreachable!("`measure` runs it, with no venue"),
         }
     }
 
@@ -63,6 +67,10 @@ impl Scenario {
     pub async fn measure(&self, urls: Option<&str>, runs: usize) -> Result<Report> {
         if cfg!(debug_assertions) {
             tracing::warn!("this is a debug build, so its figures say little");
+        }
+        // It does harm to its broker, so it needs no venue and takes none that it is given.
+        if let Self::Chaos(args) = self {
+            return Ok(Report::of(&[chaos::run(urls, args).await?]));
         }
         let venue = Venue::open(urls).await?;
         let mut rows = Vec::new();

@@ -106,9 +106,13 @@ impl Program {
         Ok(lines.try_fold(0, |count, line| line.map(|_| count + 1))?)
     }
 
+    pub(crate) fn output(&self) -> String {
+        fs::read_to_string(self.directory().join(LOG)).unwrap_or_default()
+    }
+
     /// The end of its output, to append to an error.
-    pub(super) fn last_words(&self) -> String {
-        let log = fs::read_to_string(self.directory().join(LOG)).unwrap_or_default();
+    pub(crate) fn last_words(&self) -> String {
+        let log = self.output();
         let lines: Vec<_> = log.lines().collect();
         let last = lines[lines.len().saturating_sub(LAST_LINES)..].join(" | ");
         format!("; the output of {} ends: {last}", self.description)

@@ -1,0 +1,178 @@
+//! What the ledger of a finished run says: whether limits held, and what the faults cost.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    faults::{Fault, Strike},
+    ledger::{Answer, Ledger},
+    workload::{BURST, Kind, MAX_RUNNING, RATE},
+};
+use crate::report::{Row, Target};
+
+const SECOND: u64 = 1_000_000;
+
+/// Fails if a limit was exceeded.
+pub(super) fn judge(ledger: &Ledger, strikes: &[Strike]) -> Result<Vec<Row>> {
+    let running = most_at_once(&runs(ledger, Kind::Serial));
+    ensure!(
+        running <= MAX_RUNNING,
+        "{running} tasks ran at once under max_running = {MAX_RUNNING}"
+    );
+    let started = most_in_a_second(&runs(ledger, Kind::Metered));
+    ensure!(
+        started <= RATE + BURST,
+        "{started} tasks started in a second under {RATE}/s and a burst of {BURST}"
+    );
+
+    let tasks = || ledger.tasks.values();
+    let extra = |count: usize| count.saturating_sub(1);
+    let count = |name, value: usize| Row::new(name, "tasks", value as f64);
+    let aimed =
+        strikes.iter().filter(|it| matches!(it.fault, Fault::KillInSpill | Fault::KillInRewrite));
+    Ok(vec![
+        count("confirmed", ledger.tasks.len()),
+        Row::new("faults", "faults", strikes.len() as f64),
+        Row::new(
+            "on-target",
+            "faults that met a spill or rewrite",
+            aimed.clone().filter(|it| it.on_target).count() as f64,
+        )
+        .against("aimed", aimed.count() as f64),
+        count("lost", ledger.unanswered().len()).target(Target::AtMost(0.0)),
+        count("repeated-runs", tasks().map(|task| extra(task.starts.len())).sum()),
+        count("repeated-results", tasks().map(|task| extra(task.answers.len())).sum()),
+        Row::new("most-running", "tasks", running as f64).against("limit", MAX_RUNNING as f64),
+        Row::new("most-starts", "tasks in a second", started as f64)
+            .against("limit", (RATE + BURST) as f64),
+        Row::new(
+            "oldest-repeat",
+            "s from a run's start to the crash",
+            seconds(oldest_repeat(ledger, strikes)),
+        )
+        .target(Target::AtMost(1.0)),
+        Row::new("longest-pause", "s with no result", seconds(longest_pause(ledger))),
+    ])
+}
+
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / SECOND as f64
+}
+
+/// The runs whose outcomes tds took, by their start.
+fn runs(ledger: &Ledger, kind: Kind) -> Vec<Answer> {
+    let of_kind = ledger.tasks.iter().filter(|(id, _)| id.0 == kind);
+    let mut runs: Vec<_> =
+        of_kind.flat_map(|(id, task)| task.answers.iter().map(move |run| (*run, id))).collect();
+    runs.sort_unstable();
+    // A result can be delivered twice.
+    runs.dedup_by_key(|(run, id)| (run.started, *id));
+    runs.into_iter().map(|(run, _)| run).collect()
+}
+
+fn most_at_once(runs: &[Answer]) -> usize {
+    let (mut ends, mut most) = (Vec::new(), 0);
+    for run in runs {
+        ends.retain(|&end| end > run.started);
+        ends.push(run.ended);
+        most = most.max(ends.len());
+    }
+    most
+}
+
+fn most_in_a_second(runs: &[Answer]) -> usize {
+    let within = |first: usize| {
+        runs[first..].partition_point(|run| run.started < runs[first].started + SECOND)
+    };
+    (0..runs.len()).map(within).max().unwrap_or(0)
+}
+
+/// Among runs that were repeated when nothing but a dispatcher's crash came between, the longest
+/// time from the first run's start to that crash.
+fn oldest_repeat(ledger: &Ledger, strikes: &[Strike]) -> u64 {
+    let is_crash = |it: &Strike| {
+        matches!(it.fault, Fault::KillDispatcher | Fault::KillInSpill | Fault::KillInHandOver)
+    };
+    let age = |first: u64, again: u64| {
+        let since = strikes.partition_point(|it| it.at < first);
+        // The fault before the first run may have doomed it.
+        let involved =
+            &strikes[since.saturating_sub(1)..strikes.partition_point(|it| it.at < again)];
+        let crash =
+            strikes.get(since).filter(|it| it.at < again && involved.iter().all(is_crash))?;
+        Some(crash.at - first)
+    };
+    let repeated = ledger.tasks.values().filter(|task| task.starts.len() == 2);
+    repeated
+        .filter_map(|task| {
+            age(task.starts[0].min(task.starts[1]), task.starts[0].max(task.starts[1]))
+        })
+        .max()
+        .unwrap_or(0)
+}
+
+/// The longest time in which a no-op task was waiting and none got its result.
+fn longest_pause(ledger: &Ledger) -> u64 {
+    let no_ops = ledger.tasks.iter().filter(|(id, _)| id.0 == Kind::Packed);
+    let mut spans: Vec<(u64, u64)> = no_ops
+        .filter_map(|(_, task)| {
+            Some((task.answers.iter().map(|it| it.received).min()?, task.confirmed?))
+        })
+        .collect();
+    spans.sort_unstable();
+    let (mut longest, mut waiting_since) = (0, u64::MAX);
+    for (index, &(received, confirmed)) in spans.iter().enumerate().rev() {
+        waiting_since = waiting_since.min(confirmed);
+        let previous = index.checked_sub(1).map_or(0, |before| spans[before].0);
+        longest = longest.max(received.saturating_sub(previous.max(waiting_since)));
+    }
+    longest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ledger(lines: impl IntoIterator<Item = String>) -> Result<Ledger> {
+        let mut ledger = Ledger::new("unused".as_ref());
+        lines.into_iter().try_for_each(|line| ledger.enter(&line)).map(|()| ledger)
+    }
+
+    /// Completed runs of 30 ms, `gap` microseconds apart.
+    fn runs_of(kind: Kind, count: u64, gap: u64) -> Ledger {
+        let line = |number| {
+            let (id, start) = (format!("{}-{number}", kind as usize), number * gap);
+            format!("result {id} 0 false completed {id} {start} {}", start + 30_000)
+        };
+        ledger((0..count).map(line)).unwrap()
+    }
+
+    #[test]
+    fn a_broken_limit_fails_the_run() {
+        assert!(judge(&runs_of(Kind::Serial, 9, 15_000), &[]).is_ok());
+        assert!(
+            judge(&runs_of(Kind::Serial, 9, 14_000), &[])
+                .unwrap_err()
+                .to_string()
+                .contains("3 tasks ran at once")
+        );
+        assert!(judge(&runs_of(Kind::Metered, 50, 46_000), &[]).is_ok());
+        assert!(
+            judge(&runs_of(Kind::Metered, 50, 45_000), &[])
+                .unwrap_err()
+                .to_string()
+                .contains("23 tasks started")
+        );
+    }
+
+    #[test]
+    fn a_result_for_another_client_or_task_fails_the_run() {
+        assert!(ledger(["result 0-7 9 false completed 0-7 1 2".into()]).is_ok());
+        for wrong in [
+            "result 0-7 9 true completed 0-7 1 2",
+            "result 0-7 9 false completed 0-8 1 2",
+            "result 0-7 9 false failed ",
+        ] {
+            assert!(ledger([wrong.into()]).is_err(), "{wrong}");
+        }
+    }
+}
