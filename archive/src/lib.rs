@@ -18,5 +18,5 @@ pub use ledger::{LEDGER, Location, check, locate, relocate};
 pub use query::{InvalidQuery, Query};
 pub use record::{AttemptRecord, History, Visibility};
 pub use service::Archiver;
-pub use shelf::{Erased, Search, Shelf, Unreadable};
+pub use shelf::{Erased, Search, Shelf, Unreadable, read_object};
 pub use time::{InvalidTime, Time};

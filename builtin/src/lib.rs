@@ -12,5 +12,5 @@ mod worker;
 
 pub use error::Error;
 pub use kafka::{KafkaSources, check_kafka_sources};
-pub use runner::check_builtins;
+pub use runner::{check_builtins, check_input};
 pub use worker::BuiltinWorker;

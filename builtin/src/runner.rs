@@ -35,3 +35,11 @@ pub fn check_builtins(config: &Config) -> Result<(), Error> {
         BuiltinKind::Kafka(settings) => KafkaTask::new(pool, settings).map(drop),
     })
 }
+
+/// Fails for an input that such a task cannot read.
+pub fn check_input(kind: &BuiltinKind, input: &[u8]) -> Result<(), Failure> {
+    match kind {
+        BuiltinKind::Http(_) => crate::http::check_input(input),
+        BuiltinKind::Kafka(settings) => crate::kafka::check_input(input, settings),
+    }
+}

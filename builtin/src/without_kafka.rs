@@ -23,6 +23,10 @@ impl KafkaTask {
     }
 }
 
+pub(crate) fn check_input(_: &[u8], _: &KafkaBuiltin) -> Result<(), Failure> {
+    Err(Failure::permanent(missing("builtin".into())))
+}
+
 pub fn check_kafka_sources(config: &Config) -> Result<(), Error> {
     if config.kafka_sources.is_empty() { Ok(()) } else { Err(missing("kafka_sources".into())) }
 }

@@ -186,7 +186,7 @@ impl Domain {
         let is_needed = |mark: &Mark| {
             let horizon = if self.delayed == 0 { now } else { surely_back };
             mark.delays_end >= horizon
-                || mark.before + LINGER >= now
+                || mark.before.saturating_add(LINGER) >= now
                 || self.backlogs().any(|(rank, backlog)| Self::is_ahead(mark, rank, backlog))
         };
         cancels.retain(|_, mark| is_needed(mark));
@@ -228,7 +228,7 @@ impl Domain {
             Throttle::new(self.settings.rate_limit, record.spent.unwrap_or_default().into(), now);
         self.purge = record.purge;
         for middle in record.middles {
-            self.backlog((middle.rank as usize).min(2)).middle = middle;
+            self.backlog(middle.rank as usize).middle = middle;
         }
     }
 }

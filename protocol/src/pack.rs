@@ -23,6 +23,8 @@ pub enum BrokenPack {
     Version(u8),
     #[error("the pack holds more than {MAX_RECORDS} records")]
     TooMany,
+    #[error("the pack is damaged: it holds a number that tds cannot have written")]
+    Implausible,
     #[error("the pack is damaged: {0}")]
     Damaged(#[from] prost::DecodeError),
 }

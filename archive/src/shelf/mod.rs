@@ -26,7 +26,7 @@ use self::layout::Object;
 pub use self::{erase::Erased, search::Search};
 use crate::{
     Error, Result,
-    record::Line,
+    record::{Line, Visibility},
     store::{self, Bucket},
 };
 
@@ -138,4 +138,9 @@ impl Object {
     fn decode(&self, stored: &Bytes) -> Result<Vec<u8>, String> {
         codec::decode(stored, self.content.map(|content| content.bytes))
     }
+}
+
+/// The tasks in one stored object of either kind, or what is wrong with it.
+pub fn read_object(stored: &[u8]) -> Result<Vec<Visibility>, String> {
+    codec::lines(&codec::decode(stored, None)?).map(Visibility::parse).collect()
 }

@@ -77,3 +77,7 @@ impl HttpTask {
         Err(Failure::permanent(format!("{subject} {refusal}")))
     }
 }
+
+pub(crate) fn check_input(input: &[u8]) -> Result<(), Failure> {
+    Request::read(input).map(drop)
+}

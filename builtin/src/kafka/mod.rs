@@ -6,4 +6,4 @@ mod source;
 mod task;
 
 pub use source::{KafkaSources, check_kafka_sources};
-pub(crate) use task::KafkaTask;
+pub(crate) use task::{KafkaTask, check_input};

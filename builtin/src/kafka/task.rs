@@ -60,3 +60,7 @@ impl KafkaTask {
         Ok(producer)
     }
 }
+
+pub(crate) fn check_input(input: &[u8], settings: &KafkaBuiltin) -> Result<(), Failure> {
+    Record::read(input, settings).map(drop)
+}

@@ -63,6 +63,9 @@ impl Candidate {
         match Label::of(&delivery.message) {
             Some(Label::Entry { owner, number }) => {
                 let entries = pack::unpack::<Entry>(&delivery.message.body)?;
+                if !entries.iter().all(Entry::is_plausible) {
+                    return Err(BrokenPack::Implausible);
+                }
                 self.entries.extend(entries.into_iter().map(|entry| ((owner, number), entry)));
             }
             Some(Label::Claim { owner }) => {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tds_scheduler::Spent;
 use tds_wire::{Message, Properties, record::Task, topology};
 
-use crate::backlog::Middle;
+use crate::{MAX_LANES, backlog::Middle};
 
 /// What a message in the journal is. It stands in the `type` and `message_id` properties, so that a
 /// writer knows its own entries without decoding them.
@@ -73,6 +73,29 @@ pub(super) struct Entry {
     pub(super) released: bool,
     #[prost(message, repeated, tag = "5")]
     pub(super) changes: Vec<Slot>,
+}
+
+impl Entry {
+    /// Whether its counters are far from the ends of their ranges, so that an owner can go on counting.
+    pub(super) fn is_plausible(&self) -> bool {
+        let is_small = |number: u64| number < 1 << 48;
+        self.changes.iter().all(|slot| match &slot.change {
+            Some(Change::Task(task)) => {
+                is_small(task.key) && task.run.iter().all(|run| is_small(run.number))
+            }
+            Some(Change::Domain(domain)) => {
+                let places = domain.middles.iter().flat_map(|middle| [middle.read, middle.write]);
+                let ranks_rise = domain.middles.is_sorted_by(|a, b| a.rank < b.rank);
+                is_small(domain.delayed)
+                    && places.map(i64::unsigned_abs).all(is_small)
+                    && ranks_rise
+                    && domain.middles.iter().all(|it| {
+                        it.rank < 3 && (it.lane as usize) < MAX_LANES && it.read < it.write
+                    })
+            }
+            _ => true,
+        })
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

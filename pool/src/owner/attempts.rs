@@ -157,7 +157,7 @@ impl Owner {
         let was_alone = self.is_suspect(&self.tasks[key]) || self.tickets.len() == 1;
         self.end_attempt(key, Report::of(AttemptEnd::Interrupted, "its worker went away"));
         let task = &mut self.tasks[key].task;
-        task.interruptions += 1;
+        task.interruptions = task.interruptions.saturating_add(1);
         if was_alone && task.interruptions >= self.settings.max_interruptions {
             let reason = format!(
                 "its worker went away {} times, which is max_interruptions",

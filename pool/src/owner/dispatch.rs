@@ -333,7 +333,7 @@ impl Owner {
                 .into_iter()
                 .for_each(|mut run| self.count_start(key, &mut run, self.now));
             let Held { task, domain, .. } = &mut self.tasks[key];
-            task.attempts += 1;
+            task.attempts = task.attempts.saturating_add(1);
             let (domain, wait_us) = (*domain, self.now.saturating_sub(task.due_us));
             self.observations
                 .push(Observation::Started { domain: self.domains[domain].name.clone(), wait_us });
@@ -349,7 +349,8 @@ impl Owner {
     fn admit_next_suspect(&mut self) {
         let key = self.suspects.on_trial.and_then(|ticket| self.tickets.get(&ticket));
         let on_trial = key.map(|&key| &self.tasks[key]).is_some_and(|held| {
-            let is_last_chance = held.task.interruptions + 1 >= self.settings.max_interruptions;
+            let is_last_chance =
+                held.task.interruptions.saturating_add(1) >= self.settings.max_interruptions;
             let start = held.run().and_then(|run| run.start);
             is_last_chance || start.is_none_or(|start| self.now < start.certain + PROBATION)
         });

@@ -226,7 +226,7 @@ impl Owner {
     }
 
     fn next_stamp(&mut self) -> u64 {
-        self.stamp = self.now.max(self.stamp + 1);
+        self.stamp = self.now.max(self.stamp.saturating_add(1));
         self.stamp
     }
 

@@ -13,7 +13,7 @@ use tds_wire::{
 
 use super::{Owner, Phase, diversion::Diversion, inputs::Inputs, upkeep::Timers};
 use crate::{
-    FIRST_LANES, MAX_LANES, Operation, OutletId, Output,
+    FIRST_LANES, Operation, OutletId, Output,
     group::{PACKED, PLAIN},
     held::{Home, Run, Start, State, TaskKey},
     journal::{CancelRecord, DomainRecord, Recovery, RunRecord, TaskRecord, Writer},
@@ -137,11 +137,9 @@ impl Owner {
         owner
     }
 
-    fn restore_domain(&mut self, mut record: DomainRecord) {
+    fn restore_domain(&mut self, record: DomainRecord) {
         let Some(key) = self.domain_key(&record.name) else { return };
-        record
-            .middles
-            .retain(|middle| (middle.lane as usize) < MAX_LANES && middle.read < middle.write);
+
         for middle in &record.middles {
             while self.lanes.len() <= middle.lane as usize {
                 self.add_lane();

@@ -95,7 +95,9 @@ impl Owner {
     pub(super) fn set_alarms(&mut self) {
         let alarms = [
             self.sleepers.first().map(|&(wake, _)| wake),
-            self.upkeep.deadline.map(|deadline| deadline.max(self.upkeep.swept + WATCH_EVERY) + 1),
+            self.upkeep
+                .deadline
+                .map(|deadline| deadline.max(self.upkeep.swept + WATCH_EVERY).saturating_add(1)),
             Some(self.upkeep.next_watch).filter(|_| !self.tickets.is_empty()),
             Some(self.upkeep.next_tidy),
         ];
