@@ -8,6 +8,7 @@ mod cluster;
 mod config_commands;
 mod exec;
 mod health;
+mod operator;
 mod sdk;
 mod submit_command;
 mod support;

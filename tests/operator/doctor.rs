@@ -1,0 +1,182 @@
+//! Each verdict, provoked on a real broker.
+
+use super::*;
+
+const TASK_TIME: Duration = Duration::from_millis(100);
+
+/// What the doctor says of the pool `render`, once that passes `test`.
+async fn finding_when(system: &System, test: impl Fn(&Value) -> bool) -> Value {
+    eventually_some("the doctor's finding", async || {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let report = system.run(&["doctor", "--json"]).await.json();
+        println!("{report}");
+        Some(named(&report["pools"], "pool", "render").clone()).filter(&test)
+    })
+    .await
+}
+
+async fn advice_for(system: &System, bottleneck: &str) -> String {
+    let finding = finding_when(system, |finding| finding["bottleneck"] == bottleneck).await;
+    finding["advice"].as_str().unwrap().into()
+}
+
+async fn note_with(system: &System, text: &str) -> String {
+    let finding = finding_when(system, |finding| finding["notes"].to_string().contains(text)).await;
+    finding["notes"].to_string()
+}
+
+#[tokio::test]
+async fn the_verdict_follows_a_backlog_from_no_workers_to_workers_to_clients() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.render]").await;
+    let mut client = system.client("web").await;
+    client.submit_many(tasks("acme.render.default", 40)).await;
+    let wants_40 = |finding: &Value| finding["advice"].to_string().contains("40 slots");
+    assert_eq!(finding_when(&system, wants_40).await["bottleneck"], "no-workers");
+
+    let mut worker = system.worker("render", 1).await;
+    let first = worker.next().await;
+    assert!(advice_for(&system, "workers").await.starts_with("Add "));
+
+    first.complete("").await;
+    let _worker = worker.echo();
+    client.results(40).await;
+    advice_for(&system, "clients").await;
+    let text = system.run(&["doctor"]).await;
+    assert!(text.success().starts_with("Pool render\n  Bottleneck  clients\n"), "{text:?}");
+}
+
+#[tokio::test]
+async fn slow_workers_are_blamed_under_either_throttle_ahead_and_the_flood_is_named() {
+    for (throttle_ahead, is_plain) in [("auto", true), ("auto", false), ("3s", true)] {
+        let system = System::new().await;
+        let config = format!("[pools.render]\nthrottle_ahead = '{throttle_ahead}'");
+        let _dispatcher = system.serve(&config).await;
+        let _workers = match is_plain {
+            true => (Some(plain_worker_taking(TASK_TIME, system.worker("render", 2).await)), None),
+            false => (None, Some(sdk_worker_taking(TASK_TIME, &system, "render", 2))),
+        };
+        let mut client = system.client("web").await;
+        client.submit_many(tasks("flood.render.default", 1000)).await;
+        let quiet = client.submit(Task::new("quiet.render.default", "")).await;
+        client.result_of(&quiet).await;
+        client.results(20).await;
+
+        let finding = finding_when(&system, |finding| finding["bottleneck"] == "workers").await;
+        assert_eq!(finding["noisy_domains"], serde_json::json!(["flood"]));
+        assert!(finding["advice"].as_str().unwrap().contains("slot"), "{finding}");
+    }
+}
+
+#[tokio::test]
+async fn a_small_prefetch_count_makes_the_dispatcher_the_bottleneck() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.render]\nprefetch_count = 1").await;
+    let _worker = sdk_worker_taking(Duration::ZERO, &system, "render", 16);
+    let client = system.client("web").await;
+    // However fast the machine, tasks keep coming faster than one at a time can be read.
+    let feed = async {
+        loop {
+            if client.amqp.depth(&tds_wire::topology::intake("render").name).await < Some(1000) {
+                client
+                    .submit_many(tasks("acme.render.default", 500).map(Task::without_result))
+                    .await;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let blames_prefetch =
+        |finding: &Value| finding["advice"].to_string().contains("Raise prefetch_count to 100");
+    tokio::select! {
+        finding = finding_when(&system, blames_prefetch) => assert_eq!(finding["bottleneck"], "dispatcher"),
+        () = feed => {}
+    }
+}
+
+#[tokio::test]
+async fn a_limit_is_blamed_and_what_it_holds_wants_no_slots() {
+    let limits = [
+        ("[pools.render.domains.acme]\nrate_limit = '1/s'", "rate_limit to", "for the domain acme"),
+        ("[pools.render]\nmax_running = 1", "max_running to", "for the pool"),
+    ];
+    for (config, key, whose) in limits {
+        let system = System::new().await;
+        let dispatcher = system.serve(config).await;
+        let _worker = sdk_worker_taking(3 * TASK_TIME, &system, "render", 8);
+        let mut client = system.client("web").await;
+        client.submit_many(tasks("acme.render.default", 300)).await;
+        client.result().await;
+
+        let advice = advice_for(&system, "limit").await;
+        assert!(advice.contains(key) && advice.contains(whose), "{advice}");
+        let metrics = Metrics::of([&dispatcher]).await;
+        assert!(metrics.sum("tds_wanted_slots").unwrap() <= 2.0);
+        assert!(metrics.sum("tds_input_tasks").unwrap() > 50.0);
+    }
+}
+
+#[tokio::test]
+async fn a_pause_is_blamed_with_the_command_that_ends_it() {
+    let system = System::new().await;
+    let dispatcher = system.serve("[pools.render]").await;
+    let _worker = system.worker("render", 1).await.echo();
+    system.run(&["pause", "render", "--domain", "acme"]).await.success();
+    system.client("web").await.submit_many(tasks("acme.render.default", 5)).await;
+    assert!(advice_for(&system, "paused").await.contains("`tds resume render --domain acme`"));
+    let held = [("tds_input_tasks", 5), ("tds_runnable_tasks", 0), ("tds_wanted_slots", 0)];
+    Metrics::reach(&[&dispatcher], &held).await;
+
+    system.run(&["pause", "render"]).await.success();
+    assert!(advice_for(&system, "paused").await.contains("`tds resume render`"));
+}
+
+#[tokio::test]
+async fn shadow_decisions_lead_to_a_suggested_limit() {
+    let system = System::new().await;
+    let config = "[pools.render.each_domain]\nrate_limit = '1/h'\nshadow = true";
+    let dispatcher = system.serve(config).await;
+    let _worker = system.worker("render", 4).await.echo();
+    let mut client = system.client("web").await;
+    client.submit_many(tasks("acme.render.default", 30)).await;
+    client.results(30).await;
+
+    let note = note_with(&system, "acme would have throttled 29 of 30 tasks").await;
+    assert!(note.contains("set rate_limit = "), "{note}");
+    let decisions = [
+        ("tds_limiter_allowed_total domain=acme", 1),
+        ("tds_limiter_throttled_total domain=acme", 29),
+    ];
+    Metrics::reach(&[&dispatcher], &decisions).await;
+}
+
+#[tokio::test]
+async fn workers_that_ack_without_replying_are_named() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.render]").await;
+    let mut worker = system.worker("render", 1).await;
+    system.client("web").await.submit_many(tasks("acme.render.default", 100)).await;
+    let swallow = async {
+        loop {
+            if let Some(attempt) = worker.next_within(DEADLINE).await {
+                attempt.ack().await;
+            }
+        }
+    };
+    tokio::select! {
+        _ = note_with(&system, "group shared seem to ack without replying") => {}
+        () = swallow => {}
+    }
+}
+
+#[tokio::test]
+async fn a_refused_reload_is_a_problem_until_the_file_is_mended() {
+    let system = System::new().await;
+    let dispatcher = system.serve("").await;
+    dispatcher.rewrite_config("[pools.render]\nmax_runing = 1");
+    Metrics::reach(&[&dispatcher], &[("tds_config_reload_refused", 1)]).await;
+    assert!(system.run(&["doctor"]).await.success().contains("max_runing"));
+
+    dispatcher.rewrite_config("[pools.render]\nmax_running = 1");
+    Metrics::reach(&[&dispatcher], &[("tds_config_reload_refused", 0)]).await;
+    assert_eq!(system.run(&["doctor", "--json"]).await.json()["problems"], serde_json::json!([]));
+}
