@@ -13,7 +13,7 @@ const RATE_SPAN_MS = 10000;
 
 /** @type {Map<string, Sample[]>} */
 let samples = new Map();
-/** @type {{ at: number, total: number }[]} */
+/** @type {{ at: number, totals: Map<string, number> }[]} */
 let consumedTotals = [];
 
 /** @param {Pool} pool */
@@ -29,17 +29,18 @@ function poolFigures(pool) {
 }
 
 /**
- * @param {number} total
+ * @param {Overview["clients"]} clients
  * @param {number} at
  */
-function consumedRate(total, at) {
-  // A total that fell has started again, so what came before it says nothing.
-  consumedTotals = consumedTotals.filter(
-    (earlier) => at - earlier.at <= RATE_SPAN_MS && earlier.total <= total,
-  );
-  consumedTotals.push({ at, total });
-  const [first] = consumedTotals;
-  return at > first.at ? ((total - first.total) * 1000) / (at - first.at) : 0;
+function consumedRate(clients, at) {
+  consumedTotals = consumedTotals.filter((earlier) => at - earlier.at <= RATE_SPAN_MS);
+  consumedTotals.push({ at, totals: new Map(clients.map((each) => [each.client, each.consumed])) });
+  return sum(clients, ({ client, consumed }) => {
+    // A total that was higher has started again since, and says nothing.
+    const first = consumedTotals.find(({ totals }) => (totals.get(client) ?? Infinity) <= consumed);
+    if (first === undefined || first.at === at) return 0;
+    return ((consumed - (first.totals.get(client) ?? 0)) * 1000) / (at - first.at);
+  });
 }
 
 /**
@@ -48,7 +49,7 @@ function consumedRate(total, at) {
  */
 export function remember(overview, at) {
   const results = sum(overview.clients, (client) => client.waiting);
-  const consumed = consumedRate(sum(overview.clients, (client) => client.consumed), at);
+  const consumed = consumedRate(overview.clients, at);
   if (consumedTotals.length === 2) {
     // One total gives no rate, so the sample before this one had none.
     for (const kept of samples.values()) kept[kept.length - 1].figures.consumed = consumed;

@@ -12,12 +12,14 @@ const BOUNDS: [f64; 17] = [
 pub(crate) struct Histogram {
     counts: [u64; BOUNDS.len() + 1],
     pub(crate) sum_secs: f64,
+    longest_secs: f64,
 }
 
 impl Histogram {
     pub(crate) fn observe(&mut self, secs: f64) {
         self.counts[BOUNDS.partition_point(|&bound| bound < secs)] += 1;
         self.sum_secs += secs;
+        self.longest_secs = self.longest_secs.max(secs);
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -32,7 +34,7 @@ impl Histogram {
         })
     }
 
-    /// Interpolates inside a bucket, as Prometheus does, so that the two agree.
+    /// Interpolates inside a bucket, but never past the longest time that was seen.
     pub(crate) fn quantile(&self, quantile: f64) -> Option<f64> {
         let rank = quantile * self.count() as f64;
         if rank == 0.0 {
@@ -40,13 +42,13 @@ impl Histogram {
         }
         let (mut lower, mut below) = (0.0, 0.0);
         for (upper, total) in self.cumulative() {
-            let total = total as f64;
+            let (upper, total) = (upper.min(self.longest_secs), total as f64);
             if total >= rank {
                 return Some(lower + (upper - lower) * (rank - below) / (total - below));
             }
             (lower, below) = (upper, total);
         }
-        Some(lower)
+        Some(self.longest_secs)
     }
 }
 
@@ -54,6 +56,7 @@ impl AddAssign<&Self> for Histogram {
     fn add_assign(&mut self, other: &Self) {
         self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
         self.sum_secs += other.sum_secs;
+        self.longest_secs = self.longest_secs.max(other.longest_secs);
     }
 }
 
@@ -69,7 +72,9 @@ mod tests {
         (0..10).for_each(|_| histogram.observe(5.0));
         assert!((0.01..=0.025).contains(&histogram.quantile(0.5).unwrap()));
         assert_eq!(histogram.quantile(0.95), Some(3.75));
-        histogram.observe(1e9);
-        assert_eq!(histogram.quantile(1.0), Some(7200.0));
+        for longest in [70.0, 1e9] {
+            histogram.observe(longest);
+            assert_eq!(histogram.quantile(1.0), Some(longest));
+        }
     }
 }
