@@ -27,8 +27,6 @@ pub(crate) struct Group {
     pub(crate) account: Account,
     pub(crate) outlets: Vec<Outlet>,
     pub(crate) sdk_workers: BTreeMap<String, WorkerStatus>,
-    /// Whether its next task waits to see a free slot.
-    pub(crate) awaits_free_slot: bool,
 }
 
 impl Group {
@@ -54,7 +52,6 @@ impl Group {
             account: Account::new(1.0),
             outlets,
             sdk_workers: BTreeMap::new(),
-            awaits_free_slot: false,
         }
     }
 
@@ -68,11 +65,10 @@ impl Group {
         self.outlets[index].consumers > 0 || (index == PLAIN && !self.is_live())
     }
 
-    /// The outlet for the next task: the one whose slots are least taken.
-    pub(crate) fn choose_outlet(&self, now: Micros, must_start_promptly: bool) -> Option<usize> {
-        let is_open = |outlet: &Outlet| {
-            outlet.has_room() && (!must_start_promptly || outlet.starts_promptly(now))
-        };
+    /// The outlet for the next task: the one whose slots are least taken. A token of a rate limit
+    /// is not spent on a queue that nobody reads.
+    pub(crate) fn choose_outlet(&self, is_limited: bool) -> Option<usize> {
+        let is_open = |outlet: &Outlet| outlet.has_room() && (!is_limited || outlet.consumers > 0);
         let fill = |outlet: &Outlet| f64::from(outlet.in_flight) / f64::from(outlet.slots().max(1));
         let open = self.outlets.iter().enumerate().filter(|(_, outlet)| is_open(outlet));
         open.min_by(|(_, a), (_, b)| fill(a).total_cmp(&fill(b))).map(|(index, _)| index)

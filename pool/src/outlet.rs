@@ -17,10 +17,7 @@ use crate::{forward, probe::Probe};
 
 /// However short its tasks, no more than this waits in a worker queue.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
-/// A rate-limited task may join a line that will be gone in this many seconds.
-const BRIEF_WAIT: f64 = 0.02;
-/// A slot is known to be free only by a look this recent.
-pub(crate) const RECENT_LOOK: Micros = 200 * MILLISECOND;
+const LINE_IS_NEW_FOR: Micros = 200 * MILLISECOND;
 
 #[derive(Debug)]
 pub(crate) enum Workers {
@@ -150,8 +147,10 @@ impl Outlet {
             Workers::Passthrough(allowance) => allowance.available(),
             _ => {
                 let slots = self.slots();
+                let least = if self.is_packed() { self.pace.small_packs(slots) } else { 0 };
                 self.pace
                     .credit(now, slots, ahead, round_trip)
+                    .max(least)
                     .min(u64::from(slots) + most_buffered as u64)
             }
         }
@@ -159,15 +158,6 @@ impl Outlet {
 
     pub(crate) fn has_room(&self) -> bool {
         self.room > 0 && self.queued_bytes < MAX_QUEUED_BYTES
-    }
-
-    /// Whether a task forwarded now would start at once, as one with a rate limit must.
-    pub(crate) fn starts_promptly(&self, now: Micros) -> bool {
-        self.consumers > 0
-            && self.probe.knows(now.saturating_sub(RECENT_LOOK))
-            && (self.is_passthrough()
-                || self.in_flight < self.slots()
-                || f64::from(self.queued_tasks) <= self.pace.per_second(now) * BRIEF_WAIT)
     }
 
     /// Adds a task in a message of its own. Returns the message's number.
@@ -256,7 +246,7 @@ impl Outlet {
 
     /// Whether a task has been forwarded lately, so that the queue's depth is likely to be moving.
     pub(crate) fn line_is_new(&self, now: Micros) -> bool {
-        self.line.back().is_some_and(|last| now < last.sent + RECENT_LOOK)
+        self.line.back().is_some_and(|last| now < last.sent + LINE_IS_NEW_FOR)
     }
 
     /// The framework's queue is missing or full.

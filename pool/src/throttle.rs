@@ -9,7 +9,7 @@ const RECHECK: Micros = 5 * MILLISECOND;
 #[derive(Debug, Default)]
 pub(crate) struct Throttle {
     limit: Option<(RateLimit, Limiter)>,
-    /// Not for a window under a second, which is over before a start can be heard of.
+    /// Only for a limit that is enforced.
     window: Option<Box<StartWindow>>,
     /// When it last had no token for a waiting task.
     held_at: Micros,
@@ -26,8 +26,7 @@ impl Throttle {
     pub(crate) fn new(limit: Option<RateLimit>, spent: Spent, now: Micros) -> Self {
         let Some(limit) = limit else { return Self::default() };
         let rate = Rate { count: limit.count, per: micros(limit.per), burst: limit.burst };
-        let window =
-            (!limit.shadow && rate.per >= SECOND).then(|| Box::new(StartWindow::new(rate)));
+        let window = (!limit.shadow).then(|| Box::new(StartWindow::new(rate)));
         Self { limit: Some((limit, Limiter::new(rate, spent, now))), window, held_at: 0 }
     }
 
@@ -76,6 +75,11 @@ impl Throttle {
         self.window.iter_mut().for_each(|window| window.forwarded(now));
         let throttled = if limit.shadow { !had_token } else { self.held_at >= due };
         Some(Verdict { throttled, shadow: limit.shadow })
+    }
+
+    /// An earlier owner let a task pass, and it has not started.
+    pub(crate) fn expect_start(&mut self, now: Micros) {
+        self.window.iter_mut().for_each(|window| window.forwarded(now));
     }
 
     /// A task that passed never started, though it may have been `counted` as started.

@@ -12,6 +12,7 @@ const ROOM_TO_GROW: f64 = 3.0;
 /// A pack for an SDK worker holds about this much run time.
 const PACK_RUN_TIME: Micros = 5 * MILLISECOND;
 const MAX_PACK_TASKS: u64 = 1000;
+const SMALL_PACK_TASKS: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ahead {
@@ -51,6 +52,13 @@ impl Pace {
             Ahead::Fixed(time) => (capacity.min(measured * 1.1) * seconds(time)).max(auto),
         };
         u64::from(slots).saturating_add(buffer as u64).saturating_add(1)
+    }
+
+    /// Enough for a small pack in each slot. Workers that are further from the broker than the
+    /// dispatcher is would otherwise never get the throughput that earns them more.
+    pub fn small_packs(&self, slots: u32) -> u64 {
+        let each = PACK_RUN_TIME / self.run_time().unwrap_or(Micros::MAX).max(1);
+        u64::from(slots) * each.min(SMALL_PACK_TASKS)
     }
 
     /// Whether a pack that holds `tasks` with a total estimate of `run_time` can take no more.

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Micros, Rate};
+use crate::{Micros, Rate, SECOND};
 
 /// Starts are rounded up to this part of the window, which bounds the memory.
 const BUCKETS: u64 = 512;
@@ -25,8 +25,10 @@ pub struct StartWindow {
 
 impl StartWindow {
     pub fn new(rate: Rate) -> Self {
-        let most = rate.count.saturating_add(rate.burst);
-        Self { length: rate.per, most, buckets: VecDeque::new(), started: 0, unheard: 0 }
+        // A window under a second is over before a start is heard of, so several count as one.
+        let windows = SECOND.div_ceil(rate.per.max(1));
+        let most = rate.count.saturating_mul(windows).saturating_add(rate.burst);
+        Self { length: rate.per * windows, most, buckets: VecDeque::new(), started: 0, unheard: 0 }
     }
 
     /// From when another task may be forwarded. `None` if that depends on starts not yet heard of.
@@ -75,7 +77,7 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
-    use crate::{Limiter, MILLISECOND, SECOND, Spent};
+    use crate::{Limiter, MILLISECOND, Spent};
 
     /// The starts of half a minute's backlog, with workers that freeze `stalls` times a minute.
     fn starts(rate: Rate, stalls: u32, random: &mut StdRng) -> Vec<Micros> {

@@ -98,7 +98,6 @@ impl Owner {
             };
         }
         for (index, group) in self.groups.iter_mut().enumerate() {
-            group.awaits_free_slot = false;
             if group.domains.is_empty() {
                 self.group_queue.rest(&mut group.account);
             } else {
@@ -125,8 +124,7 @@ impl Owner {
         let Some(key) = self.groups[group].domains.next() else { return Step::Stalled };
         let domain = &mut self.domains[key];
         let limited = domain.throttle.is_enforced() || self.throttle.is_enforced();
-        let Some(index) = self.groups[group].choose_outlet(self.now, limited) else {
-            self.groups[group].awaits_free_slot = limited;
+        let Some(index) = self.groups[group].choose_outlet(limited) else {
             return Step::Stalled;
         };
         let run_time = domain.cost.get().or(self.cost.get());
@@ -203,14 +201,14 @@ impl Owner {
         run_time: Option<Micros>,
         limited: bool,
     ) -> u64 {
-        let Held { task, returned, .. } = &self.tasks[key];
+        let task = &self.tasks[key].task;
         let life = FORWARD_LIFE + self.settings.throttle_ahead.map_or(0, micros);
         let life =
             task.deadline_us.map_or(life, |deadline| life.min(deadline.saturating_sub(self.now)));
         let outlet = &mut self.groups[id.group].outlets[id.index];
         if outlet.is_packed() {
-            // One that was handed back may be slower than its estimate, or behind one that is.
-            let run_time = run_time.filter(|_| task.interruptions == 0 && !returned);
+            // One that may have killed its worker must not take others with it.
+            let run_time = run_time.filter(|_| task.interruptions == 0);
             let assignment = forward::assignment(task, ticket, &self.settings, limited);
             return outlet.push_packed(self.now, &assignment, run_time, life);
         }

@@ -7,10 +7,7 @@ use tds_wire::{Delivery, amqp::QueueState, control::Presence, topology};
 
 use super::{Owner, Phase};
 use crate::{
-    Fetch, OutletId, Output, Receipt, Source, Target,
-    group::PACKED,
-    outlet::{RECENT_LOOK, Workers},
-    probe::Probe,
+    Fetch, OutletId, Output, Receipt, Source, Target, group::PACKED, outlet::Workers, probe::Probe,
 };
 
 const EAGER: Micros = 10 * MILLISECOND;
@@ -96,7 +93,6 @@ impl Owner {
                     unhurried
                 }
             }
-            _ if group.awaits_free_slot && outlet.in_flight < outlet.slots() => RECENT_LOOK / 2,
             Workers::Passthrough(_) => EAGER,
             Workers::Plain(estimate)
                 if has_work && estimate.is_climbing() && outlet.line_is_new(self.now) =>
@@ -104,11 +100,7 @@ impl Owner {
                 EAGER
             }
             // Timeouts and tokens count from the look that finds a task taken.
-            _ if outlet.line_is_new(self.now)
-                && (group.awaits_free_slot || !outlet.is_packed()) =>
-            {
-                3 * EAGER
-            }
+            _ if outlet.line_is_new(self.now) && !outlet.is_packed() => 3 * EAGER,
             _ => RELAXED,
         })
     }

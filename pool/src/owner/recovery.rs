@@ -212,10 +212,15 @@ impl Owner {
             last_sign: now,
             charged: start.map_or(0, |start| now - start.likely),
             limited,
-            start_counted: false,
+            start_counted: start.is_some(),
             start_reported: start.is_some(),
         });
-        self.domains[held.domain].in_flight += 1;
+        let domain = &mut self.domains[held.domain];
+        domain.in_flight += 1;
+        if limited && start.is_none() {
+            domain.throttle.expect_start(now);
+            self.throttle.expect_start(now);
+        }
         self.tickets.insert(ticket, key);
     }
 }

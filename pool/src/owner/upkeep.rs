@@ -137,10 +137,10 @@ impl Owner {
         }
         if self.now > start.certain + SURELY_STARTED {
             self.report_start(key, &mut run, start.likely);
-            // An SDK worker says when it starts. A plain one is taken to start what it has.
-            if !self.outlet(run.outlet).is_packed() {
-                self.count_start(key, &mut run, start.certain);
-            }
+        }
+        // An SDK worker says when it starts. A plain one is taken to start what it has.
+        if !self.outlet(run.outlet).is_packed() {
+            self.count_start(key, &mut run, start.certain);
         }
         let grace = if self.outlet(run.outlet).is_packed() { SDK_GRACE } else { 0 };
         let (ran, silent) =
