@@ -133,3 +133,16 @@ async fn a_wrong_call_says_what_is_wrong() {
         assert!(output.failure(status).contains(expected), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn the_benchmark_reports_every_row() {
+    let system = System::new().await;
+    let line = "bench archive --time 0s --warm-up 0s --in-flight 10 --records 200 --hours 3 --json";
+    let report = system.run(&line.split(' ').collect::<Vec<_>>()).await.json();
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(
+        rows.iter().map(|row| &row["name"]).collect::<Vec<_>>(),
+        ["throughput", "lag", "show", "one-hour", "writer-peak", "reader-peak"]
+    );
+    assert_eq!(rows[3]["ratio"], 1.0, "{}", rows[3]);
+}
