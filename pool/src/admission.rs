@@ -252,8 +252,13 @@ impl<R: Rng> Admission<'_, R> {
             return Err("a header holds a number that is not finite".into());
         }
         let known = [header::DELAY_MS, header::NOT_BEFORE, header::DEADLINE];
-        let mut reserved =
-            headers.0.keys().filter(|name| name.starts_with(header::RESERVED_PREFIX));
+        // A framework's retry copies the headers that tds gave the first forward.
+        let is_echo = |name: &str| {
+            self.settings.passthrough_queue.is_some()
+                && [header::DOMAIN, header::UID, header::USER].contains(&name)
+        };
+        let mut reserved = (headers.0.keys())
+            .filter(|name| name.starts_with(header::RESERVED_PREFIX) && !is_echo(name));
         if let Some(name) = reserved.find(|name| !known.contains(&name.as_str())) {
             return Err(format!(
                 "the header {name:?} is reserved: a task may have only {}",
