@@ -5,6 +5,7 @@ mod chaos;
 mod contest;
 mod flood;
 mod idle;
+mod isolation;
 mod limits;
 mod noisy;
 mod prefetch;
@@ -44,6 +45,8 @@ pub enum Scenario {
     Archive(archive::Args),
     /// Whether tasks are lost or limits broken while processes and the broker are killed
     Chaos(chaos::Args),
+    /// A fast built-in pool beside a slow one, with and without an isolation group
+    Isolation(isolation::Args),
 }
 
 impl Scenario {
@@ -60,6 +63,7 @@ impl Scenario {
             Self::Archive(args) => archive::run(venue, args).await,
             Self::Scale(args) => scale::run(venue, args).await,
             Self::Chaos(_) => unreachable!("`measure` runs it, with no venue"),
+            Self::Isolation(args) => isolation::run(venue, args).await,
         }
     }
 

@@ -4,6 +4,7 @@ mod archive;
 mod clock;
 mod commands;
 mod effects;
+mod kafka_sources;
 mod link;
 mod peers;
 mod pool;
@@ -17,6 +18,7 @@ mod tenure;
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Context as _;
+use futures::FutureExt;
 use tds_config::{Config, Watcher};
 use tds_observe::Observer;
 use tds_wire::amqp::{self, Backoff, BrokerUrls};
@@ -46,6 +48,7 @@ pub(crate) async fn run(
     urls: BrokerUrls,
     listener: TcpListener,
 ) -> anyhow::Result<()> {
+    tds_builtin::check_kafka_sources(&config)?;
     let host = hostname::get().unwrap_or_default();
     let id =
         format!("{}-{}-{:04x}", host.to_string_lossy(), std::process::id(), rand::random::<u16>());
@@ -70,7 +73,8 @@ pub(crate) async fn run(
         };
         let link = link?;
         tracing::info!(broker = %urls, http = %address, dispatcher = %process.id, "connected");
-        archive::beside(keep_dispatching(&process, &urls, link), &process, &urls).await
+        let pools = archive::beside(keep_dispatching(&process, &urls, link), &process, &urls);
+        tokio::try_join!(pools, kafka_sources::run(&process, &urls).map(Ok)).map(drop)
     };
     tokio::select! {
         outcome = dispatching => outcome,

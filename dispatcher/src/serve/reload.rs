@@ -38,6 +38,7 @@ async fn next_config(
     urls: &BrokerUrls,
 ) -> anyhow::Result<Config> {
     let config = watcher.next().await?;
+    tds_builtin::check_kafka_sources(&config)?;
     if config.archive != process.config.borrow().archive {
         tds_archive::check(urls, &config.archive).await?;
     }

@@ -1,0 +1,5 @@
+//! Kafka sources and the built-in `kafka` task, on librdkafka's mock cluster.
+
+mod cluster;
+mod source;
+mod task;

@@ -1,0 +1,195 @@
+use std::{collections::BTreeSet, ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use tds_dev_broker::{Permissions, User};
+
+use super::cluster::{Kafka, header};
+use crate::support::{Outcome, PlainWorker, System, eventually, eventually_some};
+
+const GROUP: &str = "tds.render";
+const STUCK: &str = "cannot submit a Kafka record yet";
+const NO_ARGUMENTS: &[&str] = &[];
+
+/// The mock cluster takes a session timeout for each rebalance.
+const QUICK_REBALANCES: &str = "domain_from = 'key'
+    options.session.timeout.ms = 3000
+    options.heartbeat.interval.ms = 300
+    options.max.poll.interval.ms = 3000";
+
+fn source(kafka: &Kafka, more: &str) -> String {
+    let server = &kafka.server;
+    format!("[[kafka_sources]]\npool = 'render'\nservers = ['{server}']\ntopic = 'jobs'\n{more}")
+}
+
+/// Records of the domain `acme`, but for that at offset 10, which is of `held`.
+fn records_with_one_held(count: usize) -> String {
+    (0..count).map(|offset| if offset == 10 { "held=x\n" } else { "acme=x\n" }).collect()
+}
+
+/// A user for whom RabbitMQ refuses the tasks of the domain `held`.
+async fn user_who_cannot_submit_held(system: &System) -> User {
+    let all = Permissions { configure: ".*", write: ".*", read: ".*" };
+    let user = system.vhost.add_user(all).await.unwrap();
+    permit(system, &user, r"^(?!held\.)").await;
+    user
+}
+
+async fn permit(system: &System, user: &User, keys: &str) {
+    system.vhost.set_topic_permissions(user, "tds.tasks", keys, ".*").await.unwrap();
+}
+
+/// Completes tasks until there has been one for each of these records.
+async fn expect_tasks(worker: &mut PlainWorker, partitions: i32, records: i64) {
+    let ids = |partition| (0..records).map(move |offset| format!("jobs:{partition}:{offset}"));
+    let mut missing: BTreeSet<_> = (0..partitions).flat_map(ids).collect();
+    while !missing.is_empty() {
+        let attempt = worker.next().await;
+        missing.remove(&attempt.id);
+        attempt.complete("").await;
+    }
+}
+
+async fn expect_committed(kafka: &Kafka, offsets: &[i64]) {
+    eventually(&format!("the offsets {offsets:?} to be committed"), async || {
+        kafka.committed(GROUP, "jobs", offsets.len() as i32).await == offsets
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_record_becomes_a_task_and_its_result_a_record_once_kafka_takes_it() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
+    let headers = ["tenant=acme", "tds-id=job-1", "tds-type=resize", "trace=t", "BCC=elsewhere"];
+    kafka.produce("jobs", &headers.map(|header| format!("-H{header}")), "key=input").await;
+    let config = source(&kafka, "domain_from = 'header:tenant'\nresults_topic = 'done'");
+    let dispatcher = system.serve(&config).await;
+
+    let mut worker = system.worker("render", 1).await;
+    let attempt = worker.next().await;
+    assert_eq!([&attempt.id, &attempt.domain, attempt.text()], ["job-1", "acme", "input"]);
+    assert_eq!(attempt.properties.kind().as_ref().unwrap().as_str(), "resize");
+    assert_eq!(["trace", "kafka-key"].map(|name| attempt.header(name).unwrap()), ["t", "key"]);
+
+    let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+    kafka.mock.request_errors(RDKafkaApiKey::Produce, &[refusal]);
+    attempt.complete("output").await;
+    dispatcher.wait_for_log("Kafka has not taken a result yet").await;
+    let result = &kafka.records("done", 1).await[0];
+    assert_eq!([&result["key"], &result["payload"]], ["job-1", "output"]);
+    let headers = ["tds-status", "tds-domain", "tds-error"].map(|name| header(result, name));
+    assert_eq!(headers, [Some("completed"), Some("acme"), None]);
+}
+
+#[tokio::test]
+async fn an_output_too_large_for_kafka_is_left_out_of_its_result() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
+    kafka.produce("jobs", NO_ARGUMENTS, "input").await;
+    let config = source(&kafka, "domain = 'acme'\nresults_topic = 'done'");
+    let _dispatcher = system.serve(&config).await;
+    let _worker =
+        system.worker("render", 1).await.run(async |_| Outcome::completed(vec![0; 2 << 20]));
+
+    let result = &kafka.records("done", 1).await[0];
+    assert_eq!(header(result, "tds-status"), Some("completed"));
+    assert!(header(result, "tds-output-dropped").unwrap().contains("too large"));
+}
+
+#[tokio::test]
+async fn a_record_that_cannot_become_a_task_is_a_dead_letter_and_the_next_goes_on() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    let large = [b"-Hlarge=", &[b'x'; 70_000][..]].concat();
+    let bad: [(&[u8], &str, &str); 6] = [
+        (b"-Ha=b", "no key", "it has no key"),
+        (b"-Ha=b", "a.b=dotted key", "not a valid name"),
+        (b"-H\xff=b", "acme=header name", "not UTF-8"),
+        (b"-Htds-priority=now", "acme=priority", "not a priority"),
+        (b"-Htds-delay-ms=soon", "acme=delay", "tds-delay-ms must be"),
+        (&large, "acme=large header", "take more than"),
+    ];
+    for (argument, line, _) in bad {
+        kafka.produce("jobs", &[OsStr::from_bytes(argument)], line).await;
+    }
+    kafka.produce("jobs", NO_ARGUMENTS, "acme=good").await;
+    let _dispatcher = system.serve(&source(&kafka, "domain_from = 'key'")).await;
+
+    assert_eq!(system.worker("render", 1).await.next().await.text(), "good");
+    expect_committed(&kafka, &[7]).await;
+    let amqp = system.amqp().await;
+    let mut letters = Vec::new();
+    for _ in bad {
+        letters.push(
+            eventually_some("a dead letter", async || amqp.get("tds.dead.render").await).await,
+        );
+    }
+    for (_, line, reason) in bad {
+        let letter = letters.iter().find(|letter| line.rsplit('=').next() == Some(letter.text()));
+        let record = letter.unwrap().properties.headers().as_ref().unwrap().inner();
+        let record = record["tds-record"].as_byte_array().unwrap().as_slice();
+        assert!(String::from_utf8_lossy(record).contains(reason), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn the_committed_offset_stays_before_a_record_that_cannot_be_submitted() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    kafka.produce("jobs", NO_ARGUMENTS, &records_with_one_held(100)).await;
+    let user = user_who_cannot_submit_held(&system).await;
+    let config = source(&kafka, QUICK_REBALANCES);
+    let mut dispatcher = system.serve_with(&config, &["--broker", user.url()]).await;
+
+    dispatcher.wait_for_log_times(STUCK, 5).await;
+    dispatcher.kill().await;
+    assert!(kafka.committed(GROUP, "jobs", 1).await[0] <= 10);
+
+    permit(&system, &user, ".*").await;
+    dispatcher.restart().await;
+    expect_tasks(&mut system.worker("render", 10).await, 1, 100).await;
+    expect_committed(&kafka, &[100]).await;
+}
+
+#[tokio::test]
+async fn a_rebalance_commits_nothing_unconfirmed_and_loses_no_record() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 2)]);
+    let produce = async |lines: &str| {
+        kafka.produce("jobs", &["-p0"], lines).await;
+        kafka.produce("jobs", &["-p1"], lines).await;
+    };
+    produce(&records_with_one_held(20)).await;
+    let user = user_who_cannot_submit_held(&system).await;
+    let config = source(&kafka, QUICK_REBALANCES);
+
+    let mut first = system.serve_with(&config, &["--broker", user.url()]).await;
+    first.wait_for_log(STUCK).await;
+    let second = system.serve_with(&config, &["--broker", user.url()]).await;
+    second.wait_for_log(STUCK).await;
+    assert!(kafka.committed(GROUP, "jobs", 2).await.iter().all(|&offset| offset <= 10));
+
+    permit(&system, &user, ".*").await;
+    produce(&"acme=x\n".repeat(20)).await;
+    first.terminate().await.success();
+    expect_tasks(&mut system.worker("render", 10).await, 2, 40).await;
+    expect_committed(&kafka, &[40, 40]).await;
+}
+
+#[tokio::test]
+async fn sources_follow_the_file_and_one_that_is_removed_commits_first() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    kafka.produce("jobs", NO_ARGUMENTS, "one\ntwo").await;
+    let dispatcher = system.serve("[pools.render]").await;
+
+    dispatcher.rewrite_config(&source(&kafka, "domain = 'acme'\noptions.acks = 0"));
+    dispatcher.wait_for_log("is set by tds itself").await;
+    let rarely = "domain = 'acme'\noptions.auto.commit.interval.ms = 3600000";
+    dispatcher.rewrite_config(&source(&kafka, rarely));
+    expect_tasks(&mut system.worker("render", 1).await, 1, 2).await;
+
+    dispatcher.rewrite_config("[pools.render]");
+    dispatcher.wait_for_log("stopped the source").await;
+    expect_committed(&kafka, &[2]).await;
+}
