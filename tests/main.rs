@@ -3,12 +3,17 @@
 //! These tests are one program, so that they share one broker. Each has a virtual host of its own.
 
 mod archive;
+mod builtin;
 mod chaos;
 mod cluster;
 mod config_commands;
 mod exec;
 mod health;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod operator;
+mod passthrough;
+mod protocol_examples;
 mod sdk;
 mod submit_command;
 mod support;

@@ -32,7 +32,10 @@ impl Endpoint {
             ("/busy-at-first", 0) => {
                 (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response()
             }
-            ("/held", _) => released.cancelled().await.into_response(),
+            ("/held", _) => {
+                released.cancelled().await;
+                StatusCode::OK.into_response()
+            }
             ("/missing", _) => StatusCode::NOT_FOUND.into_response(),
             _ => r#"{"ok": true}"#.into_response(),
         };
