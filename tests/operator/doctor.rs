@@ -180,3 +180,17 @@ async fn a_refused_reload_is_a_problem_until_the_file_is_mended() {
     Metrics::reach(&[&dispatcher], &[("tds_config_reload_refused", 0)]).await;
     assert_eq!(system.run(&["doctor", "--json"]).await.json()["problems"], serde_json::json!([]));
 }
+
+#[tokio::test]
+async fn a_queue_with_other_arguments_is_named_as_the_pools_problem() {
+    let system = System::new().await;
+    let intake = tds_wire::topology::intake("broken").name;
+    system.amqp().await.declare(&intake, &[]).await;
+    let dispatcher = system.serve("").await;
+    dispatcher.rewrite_config("[pools.broken]");
+    Metrics::reach(&[&dispatcher], &[("tds_pool_trouble pool=broken", 1)]).await;
+
+    let output = system.run(&["doctor", "broken"]).await;
+    let text = output.success();
+    assert!(text.contains("The pool broken cannot run") && text.contains(&intake), "{text}");
+}
