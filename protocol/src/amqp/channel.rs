@@ -5,7 +5,6 @@ use std::{
     task::{Context, Poll},
 };
 
-use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
 use futures::{Stream, StreamExt};
 use lapin::{ExchangeKind, options::*, types::FieldTable};
 
@@ -220,58 +219,5 @@ impl Stream for Consumer {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let next = self.inner.poll_next_unpin(cx);
         next.map(|next| next.map(|delivery| delivery.map(convert).map_err(Error::from)))
-    }
-}
-
-/// Lends channels for single calls, and replaces those that an error closed.
-#[derive(Clone)]
-pub struct ChannelPool(managed::Pool<Opener>);
-
-struct Opener(Connection);
-
-impl managed::Manager for Opener {
-    type Type = Channel;
-    type Error = Error;
-
-    async fn create(&self) -> Result<Channel> {
-        self.0.channel().await
-    }
-
-    async fn recycle(&self, channel: &mut Channel, _: &Metrics) -> RecycleResult<Error> {
-        if channel.is_open() { Ok(()) } else { Err(RecycleError::message("closed")) }
-    }
-}
-
-impl ChannelPool {
-    pub fn new(connection: &Connection, size: usize) -> Self {
-        let builder = managed::Pool::builder(Opener(connection.clone())).max_size(size);
-        Self(builder.build().expect("only a pool with timeouts can fail to build"))
-    }
-
-    pub async fn probe(&self, queue: &str) -> Result<Option<QueueState>> {
-        self.lend().await?.probe(queue).await
-    }
-
-    pub async fn declare(&self, queue: &Queue) -> Result<QueueState> {
-        self.lend().await?.declare(queue).await
-    }
-
-    pub async fn declare_exchange(&self, exchange: &Exchange) -> Result<()> {
-        self.lend().await?.declare_exchange(exchange).await
-    }
-
-    pub async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result<()> {
-        self.lend().await?.bind(queue, exchange, key).await
-    }
-
-    pub async fn unbind(&self, queue: &str, exchange: &str, key: &str) -> Result<()> {
-        self.lend().await?.unbind(queue, exchange, key).await
-    }
-
-    async fn lend(&self) -> Result<managed::Object<Opener>> {
-        self.0.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => error,
-            other => Error::Lost(other.to_string()),
-        })
     }
 }

@@ -6,6 +6,7 @@
 mod acks;
 mod backoff;
 mod channel;
+mod channel_pool;
 mod connection;
 mod error;
 mod gate;
@@ -18,7 +19,8 @@ use std::{task::Context, time::Duration};
 
 pub use acks::Acks;
 pub use backoff::Backoff;
-pub use channel::{Channel, ChannelPool, Consumer, QueueState};
+pub use channel::{Channel, Consumer, QueueState};
+pub use channel_pool::ChannelPool;
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use gate::{Gate, GatePass};
