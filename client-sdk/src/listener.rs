@@ -84,6 +84,7 @@ async fn keep_listening(shared: &Shared, connection: &mut Option<Connection>) {
         }
         if let Some(lost) = connection.take() {
             tracing::warn!(%error, "cannot read results; reconnecting");
+            lost.prefer_next_node();
             lost.close().await;
         }
         backoff.pause().await;
@@ -101,7 +102,8 @@ async fn listen(
         shared.waiters.fail_all(&Error::ResultLost(queue.name.clone()));
     }
     let channel = connection.channel().await?;
-    let mut arrivals = channel.consume(&queue.name, PREFETCH).await?.ready_chunks(PREFETCH.into());
+    let consumer = channel.consume(&queue.name, PREFETCH).await?.watched();
+    let mut arrivals = consumer.ready_chunks(PREFETCH.into());
     backoff.reset();
     while let Some(deliveries) = arrivals.next().await {
         let mut last_tag = 0;

@@ -213,6 +213,7 @@ impl Sender {
     async fn disconnect(&self) {
         let connection = lock(&self.health).connection.take();
         if let Some(connection) = connection {
+            connection.prefer_next_node();
             connection.close().await;
         }
     }

@@ -52,9 +52,13 @@ impl Link {
     async fn open(shared: &Shared) -> amqp::Result<Self> {
         let queue = &shared.queues.stream;
         let connection = shared.connect("results").await?;
-        result_queues::ensure(&connection, queue).await?;
-        let channel = connection.channel().await?;
-        let consumer = channel.consume(&queue.name, PREFETCH).await?;
+        let subscribe = async {
+            result_queues::ensure(&connection, queue).await?;
+            let channel = connection.channel().await?;
+            let consumer = channel.consume(&queue.name, PREFETCH).await?.watched();
+            amqp::Result::Ok((channel, consumer))
+        };
+        let (channel, consumer) = subscribe.await.inspect_err(|_| connection.prefer_next_node())?;
         Ok(Self { connection, channel, consumer })
     }
 }

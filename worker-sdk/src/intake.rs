@@ -103,7 +103,7 @@ async fn attach(session: &Session, queue: &str) -> amqp::Result<(Channel, Consum
         match channel.consume(queue, prefetch).await {
             Ok(consumer) => {
                 tracing::info!(queue, slots, "taking tasks");
-                return Ok((channel, consumer));
+                return Ok((channel, consumer.watched()));
             }
             Err(amqp::Error::NotFound(_)) => {}
             Err(error) => return Err(error),

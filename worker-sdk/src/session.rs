@@ -128,6 +128,9 @@ impl Session {
         let _slots: JoinSet<()> =
             (0..self.setup.slots).map(|slot| slot::run(self.clone(), slot)).collect();
         let ended = self.work(shutdown).await;
+        if let Err(amqp::Error::Timeout(_) | amqp::Error::Lost(_)) = ended {
+            self.consuming.prefer_next_node();
+        }
         // The broker reports whatever is unacknowledged as interrupted, and it will run again.
         self.board().close();
         self.stop_attempts(StopReason::GivenUp).await;

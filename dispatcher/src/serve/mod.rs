@@ -109,7 +109,7 @@ async fn keep_dispatching(
         link.close().await;
         let Err(error) = outcome else { return Ok(()) };
         tracing::warn!(%error, "reconnecting to the broker");
-        urls.prefer_next();
+        link.consuming.prefer_next_node();
         match process.shutdown.run_until_cancelled(reconnect(urls, &mut backoff)).await {
             Some(new_link) => link = new_link,
             None => return Ok(()),

@@ -12,8 +12,6 @@ use tokio::time::{Instant, timeout};
 use super::link::Link;
 
 const REPAIR_EVERY: Duration = Duration::from_secs(5);
-/// Longer than the election of a queue's leader.
-const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
 
 /// Declares all but `tds.tasks`. Returns when that can follow, because the queues behind it are settled.
 pub(super) async fn declare(link: &Link) -> amqp::Result<Instant> {
@@ -64,22 +62,4 @@ pub(super) async fn keep_declared(link: &Link, control_queue: &str) {
         }
         last_error = error;
     }
-}
-
-/// Returns once the node seems cut off from its cluster. Every dispatcher consumes the router's
-/// queue, so a node that reports no consumer there cannot reach that queue's leader.
-pub(super) async fn cut_off(link: &Link) -> amqp::Error {
-    let (router, mut last_seen) = (topology::router().name, Instant::now());
-    while last_seen.elapsed() < CUT_OFF_AFTER {
-        let asked = Instant::now();
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let look = timeout(CUT_OFF_AFTER / 3, link.probes.probe(&router)).await;
-        // A long gap means that this process was stopped, which says nothing of the node.
-        if matches!(look, Ok(Ok(Some(state))) if state.consumers > 0)
-            || asked.elapsed() > CUT_OFF_AFTER / 2
-        {
-            last_seen = Instant::now();
-        }
-    }
-    amqp::Error::Lost("the node cannot reach the leaders of its queues".into())
 }

@@ -29,6 +29,7 @@ use super::{
 
 /// Kubernetes waits 30 s before it kills.
 const HAND_OVER_DEADLINE: Duration = Duration::from_secs(25);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
 
 pub(super) struct Supervisor {
     pub(super) process: Process,
@@ -90,9 +91,11 @@ impl Supervisor {
             stop_routing.clone(),
         );
         let routing = AbortOnDropHandle::new(tokio::spawn(routing));
+        let router_queue = topology::router().name;
         let outcome = tokio::select! {
             outcome = self.serve(&control_queue) => outcome,
-            error = shared_topology::cut_off(&link) => Err(error),
+            // Every dispatcher consumes the router's queue.
+            error = link.consuming.cut_off(&router_queue, CUT_OFF_AFTER) => Err(error),
         };
         known.clone_from(&self.registry.pools);
         outcome?;

@@ -3,10 +3,12 @@
 use std::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures::{Stream, StreamExt};
 use lapin::{ExchangeKind, options::*, types::FieldTable};
+use tokio::task::JoinSet;
 
 use super::{
     Connection, Error, Result,
@@ -19,11 +21,14 @@ use crate::{
     topology::{Exchange, Queue},
 };
 
+/// Longer than a dispatcher's patience, because a worker that moves gives up its running tasks.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(20);
+
 /// Clones share the channel. Any error that the broker reports closes it.
 #[derive(Clone, Debug)]
 pub struct Channel {
     pub(super) inner: lapin::Channel,
-    pub(super) _connection: Connection,
+    pub(super) connection: Connection,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -140,7 +145,7 @@ impl Channel {
         let queue = short_string("queue name", queue)?;
         let call = self.inner.basic_consume(queue, "".into(), options, arguments.into_amqp()?);
         let inner = in_time("starting a consumer", call).await?;
-        Ok(Consumer { inner, channel: self.clone() })
+        Ok(Consumer { inner, channel: self.clone(), cut_off: JoinSet::new() })
     }
 
     /// Takes one message, which still needs its acknowledgement.
@@ -173,7 +178,7 @@ impl Channel {
     pub async fn close_after_acks(&self) {
         let round_trip = self.inner.basic_qos(1, BasicQosOptions::default());
         if in_time("closing a channel", round_trip).await.is_ok() {
-            tokio::time::sleep(std::time::Duration::from_millis(150)).await;
+            tokio::time::sleep(Duration::from_millis(150)).await;
         }
         self.close().await;
     }
@@ -200,9 +205,18 @@ fn convert(delivery: lapin::message::Delivery) -> Delivery {
 pub struct Consumer {
     inner: lapin::Consumer,
     channel: Channel,
+    /// Holds the watch, if there is one, and ends it when dropped.
+    cut_off: JoinSet<Error>,
 }
 
 impl Consumer {
+    /// Makes it also yield an error when its node is [cut off](Connection::cut_off).
+    pub fn watched(mut self) -> Self {
+        let (connection, queue) = (self.channel.connection.clone(), self.inner.queue());
+        self.cut_off.spawn(async move { connection.cut_off(queue.as_str(), CUT_OFF_AFTER).await });
+        self
+    }
+
     /// Asks for no more. Read on to the end of the stream: deliveries may be on their way.
     pub fn cancel(&self) -> impl Future<Output = Result<()>> + use<> {
         let (channel, tag) = (self.channel.inner.clone(), self.inner.tag());
@@ -218,6 +232,11 @@ impl Stream for Consumer {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let next = self.inner.poll_next_unpin(cx);
+        if next.is_pending()
+            && let Poll::Ready(Some(Ok(error))) = self.cut_off.poll_join_next(cx)
+        {
+            return Poll::Ready(Some(Err(error)));
+        }
         next.map(|next| next.map(|delivery| delivery.map(convert).map_err(Error::from)))
     }
 }

@@ -26,6 +26,9 @@ pub struct Connection {
     inner: Arc<lapin::Connection>,
     sightings: Arc<Sightings>,
     gate: Arc<Gate>,
+    /// The list that it was opened from, and its node's place there.
+    urls: Arc<BrokerUrls>,
+    node: usize,
 }
 
 impl Connection {
@@ -34,7 +37,7 @@ impl Connection {
         let mut failure = None;
         for (index, url) in urls.in_turn() {
             // Boxed, because callers' futures would otherwise inherit its size.
-            match Self::open_one(url, name).boxed().await {
+            match Self::open_one(urls, index, url, name).boxed().await {
                 Ok(connection) => {
                     urls.prefer(index);
                     return Ok(connection);
@@ -46,7 +49,7 @@ impl Connection {
         Err(failure.expect("a list of URLs is never empty"))
     }
 
-    async fn open_one(url: &BrokerUrl, name: &str) -> Result<Self> {
+    async fn open_one(urls: &BrokerUrls, node: usize, url: &BrokerUrl, name: &str) -> Result<Self> {
         let unusable = |cause| Error::Unusable { address: url.to_string(), cause };
         let unreachable = |cause| Error::Unreachable { address: url.to_string(), cause };
         let tls = url.tls().await.map_err(unusable)?;
@@ -62,7 +65,13 @@ impl Connection {
             )));
         }
         match connected.map(|answer| answer.map_err(Error::from)) {
-            Ok(Ok(inner)) => Ok(Self { inner: Arc::new(inner), sightings, gate }),
+            Ok(Ok(inner)) => Ok(Self {
+                inner: Arc::new(inner),
+                sightings,
+                gate,
+                urls: Arc::new(urls.clone()),
+                node,
+            }),
             Ok(Err(Error::AccessRefused(cause))) => {
                 Err(unusable(format!("check the user, password and virtual host ({cause})")))
             }
@@ -74,11 +83,22 @@ impl Connection {
 
     pub async fn channel(&self) -> Result<Channel> {
         let inner = in_time("opening a channel", self.inner.create_channel()).await?;
-        Ok(Channel { inner, _connection: self.clone() })
+        Ok(Channel { inner, connection: self.clone() })
     }
 
     pub async fn publisher(&self) -> Result<Publisher> {
         Publisher::new(self.channel().await?, self.sightings.clone()).await
+    }
+
+    /// Makes new connections from the same URLs try another node first. Call it when this one has
+    /// stopped answering: a node that is cut off from its cluster still accepts connections.
+    pub fn prefer_next_node(&self) {
+        self.urls.prefer_next(self.node);
+    }
+
+    /// The most that one frame may take, and so a message's properties.
+    pub fn frame_max(&self) -> u32 {
+        self.inner.configuration().frame_max()
     }
 
     pub fn gate(&self) -> &Arc<Gate> {

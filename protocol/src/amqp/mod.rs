@@ -8,6 +8,7 @@ mod backoff;
 mod channel;
 mod channel_pool;
 mod connection;
+mod cut_off;
 mod error;
 mod gate;
 pub mod guard;

@@ -56,16 +56,17 @@ impl BrokerUrls {
         Ok(Self { urls, preferred: Arc::default() })
     }
 
-    /// Makes the next connection try another node first. A node that is cut off from its cluster
-    /// still accepts connections, and serves none.
-    pub fn prefer_next(&self) {
-        self.preferred.fetch_add(1, Ordering::Relaxed);
+    /// Does nothing if another is preferred by now, so that connections that give up on the same
+    /// node one after the other do not come full circle.
+    pub(super) fn prefer_next(&self, after: usize) {
+        let (next, order) = ((after + 1) % self.urls.len(), Ordering::Relaxed);
+        let _ = self.preferred.compare_exchange(after, next, order, order);
     }
 
     /// Every URL with its index, from the preferred one on.
     pub(super) fn in_turn(&self) -> Vec<(usize, &BrokerUrl)> {
         let mut urls: Vec<_> = self.urls.iter().enumerate().collect();
-        urls.rotate_left(self.preferred.load(Ordering::Relaxed) % self.urls.len());
+        urls.rotate_left(self.preferred.load(Ordering::Relaxed));
         urls
     }
 
@@ -197,6 +198,14 @@ mod tests {
         let urls: BrokerUrls = "amqp://a:se,cret@one/, amqps://b:secret@two/jobs".parse().unwrap();
         assert_eq!(urls.urls[0].uri.authority.userinfo.password, "se,cret");
         assert_eq!(format!("{urls:?}"), "amqp://a@one:5672/%2f,amqps://b@two:5671/jobs");
+    }
+
+    #[test]
+    fn a_node_that_two_connections_give_up_on_is_passed_over_once() {
+        let urls: BrokerUrls = "amqp://one,amqp://two".parse().unwrap();
+        urls.prefer_next(0);
+        urls.prefer_next(0);
+        assert_eq!(urls.in_turn()[0].1.uri.authority.host, "two");
     }
 
     #[test]

@@ -1,0 +1,38 @@
+//! Noticing a node that is cut off from its cluster. It keeps its connections, and serves none.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{ChannelPool, Connection, Error, QueueState};
+
+/// How often a queue is looked at within the patience.
+const LOOKS: u32 = 8;
+
+impl Connection {
+    /// Returns once the node has for `patience` reported no consumer of a queue that is known to
+    /// have one, as it does when it cannot reach the queue's leader. Other nodes are then preferred.
+    ///
+    /// `patience` must be longer than the election of a leader.
+    pub async fn cut_off(&self, queue: &str, patience: Duration) -> Error {
+        let (probes, pause) = (ChannelPool::new(self, 1), patience / LOOKS);
+        let (mut last_seen, mut last_look) = (Instant::now(), Instant::now());
+        while last_look < last_seen + patience {
+            sleep(pause).await;
+            let is_deserted = match timeout(2 * pause, probes.probe(queue)).await {
+                // Some versions of RabbitMQ let only those look who may also declare.
+                Ok(Err(Error::AccessRefused(_))) => return std::future::pending().await,
+                Ok(Ok(Some(QueueState { consumers: 0, .. })) | Err(_)) | Err(_) => true,
+                Ok(Ok(_)) => false,
+            };
+            // A long gap means that this process was stopped, which says nothing of the node.
+            let was_stopped = last_look.elapsed() > patience / 2;
+            last_look = Instant::now();
+            if !is_deserted || was_stopped {
+                last_seen = last_look;
+            }
+        }
+        self.prefer_next_node();
+        Error::Lost(format!("the node cannot reach the leader of the queue {queue}"))
+    }
+}
