@@ -10,6 +10,9 @@ pub const TASKS: &str = "tds.tasks";
 pub const POOLS: &str = "tds.pools";
 /// Takes what that cannot route, and feeds the router.
 pub const UNROUTED: &str = "tds.unrouted";
+/// Takes what leaves a delay tier to the inbox that its routing key names, or else to the router.
+/// A tier stops for all pools once it holds 32 messages that it cannot pass on.
+pub const DUE: &str = "tds.due";
 /// Operators to dispatchers.
 pub const COMMANDS: &str = "tds.commands";
 /// SDK workers to dispatchers.
@@ -23,6 +26,7 @@ const EXPIRED: &str = "tds.expired";
 /// The `type` of the empty message that an owner sends straight to an intake. It is no task.
 pub const INTAKE_MARKER: &str = "tds-marker";
 
+const INBOX_PREFIX: &str = "tds.inbox.";
 const RESULTS_PREFIX: &str = "tds.results.";
 const SERVER_NAMED_PREFIX: &str = "amq.gen-";
 
@@ -112,6 +116,7 @@ pub fn shared() -> Vec<(Exchange, Option<Queue>)> {
     all.extend(DELAY_TIERS_MS.map(delay_tier).map(|tier| (fanout(&tier.name), Some(tier))));
     all.extend([COMMANDS, PRESENCE, PEERS].map(|name| (fanout(name), None)));
     all.push((Exchange { topic: true, ..fanout(SIGNALS) }, None));
+    all.push((topic_or_else(DUE, UNROUTED), None));
     all.push((topic_or_else(POOLS, UNROUTED), None));
     all
 }
@@ -136,7 +141,7 @@ pub fn expired() -> Queue {
 pub fn delay_tier(millis: u64) -> Queue {
     Queue::quorum(format!("tds.delay.{millis}"))
         .with_integer("x-message-ttl", millis.cast_signed())
-        .dead_letters_to("")
+        .dead_letters_to(DUE)
 }
 
 pub fn intake(pool: &str) -> Queue {
@@ -165,7 +170,11 @@ pub fn flood_binding(pool: &str, domain: &str) -> String {
 
 /// Holds packs of [`crate::record::Inbound`].
 pub fn inbox(pool: &str) -> Queue {
-    Queue::quorum(format!("tds.inbox.{pool}"))
+    Queue::quorum(format!("{INBOX_PREFIX}{pool}"))
+}
+
+pub fn pool_of_inbox(queue: &str) -> Option<Name> {
+    Name::new(queue.strip_prefix(INBOX_PREFIX)?).ok()
 }
 
 /// Whoever receives from this queue owns the pool.

@@ -23,6 +23,7 @@ use tokio::{
 
 use super::{
     link::Link,
+    shared_topology,
     subscription::{self, Event, Subscription, TAG_BITS},
 };
 
@@ -165,12 +166,7 @@ impl Effects {
             Output::BindIntake => {
                 let (link, pool) = (self.link.clone(), self.pool.clone());
                 self.pending.push(Box::pin(async move {
-                    let (intake, key) =
-                        (topology::intake(&pool).name, topology::intake_binding(&pool));
-                    link.declarations
-                        .bind(&intake, topology::POOLS, &key)
-                        .await
-                        .map(|()| Input::IntakeBound)
+                    shared_topology::bind_pool(&link, &pool).await.map(|()| Input::IntakeBound)
                 }));
             }
             Output::Divert { domains, bound } => {

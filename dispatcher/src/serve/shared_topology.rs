@@ -39,6 +39,13 @@ pub(super) async fn declare_entrance(link: &Link) -> amqp::Result<()> {
     link.declarations.declare_exchange(&topology::tasks()).await
 }
 
+/// Until this is done, the pool's new and delayed tasks come by way of the router.
+pub(super) async fn bind_pool(link: &Link, pool: &str) -> amqp::Result<()> {
+    let (intake, inbox) = (topology::intake(pool).name, topology::inbox(pool).name);
+    link.declarations.bind(&intake, topology::POOLS, &topology::intake_binding(pool)).await?;
+    link.declarations.bind(&inbox, topology::DUE, &inbox).await
+}
+
 pub(super) async fn bind_control(link: &Link, queue: &str) -> amqp::Result<()> {
     for exchange in [topology::COMMANDS, topology::PRESENCE, topology::PEERS] {
         link.declarations.bind(queue, exchange, "").await?;

@@ -1,0 +1,153 @@
+//! Tasks that no intake took: for a pool that is new, with a malformed key, or expired on the way.
+//! Also delayed tasks whose inbox is missing or not bound.
+//!
+//! One dispatcher at a time reads the router's queue, so a new pool's tasks reach its inbox in order.
+
+mod round;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rand::rngs::StdRng;
+use tds_config::Config;
+use tds_pool::{Source, admission::Origin};
+use tds_wire::{
+    Name,
+    amqp::{self, Acks, Backoff, Publisher},
+    topology,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::round::Round;
+use super::{
+    Process,
+    link::Link,
+    subscription::{Event, Subscription},
+};
+
+/// Room for a flood during the second in which a new pool's tasks cannot be acknowledged.
+const PREFETCH: u16 = 16_384;
+const MOST_AT_ONCE: usize = 2048;
+
+/// Why a pool that does not exist may not be created, if it may not.
+pub(super) fn why_not_create(config: &Config, pool: &Name, existing: usize) -> Option<String> {
+    if pool.is_unrouted_pool() {
+        Some("the pool name _unrouted is reserved".into())
+    } else if config.pool_names().contains(pool) {
+        None
+    } else if !config.auto_create_pools {
+        Some(format!("the pool {pool} is not configured, and auto_create_pools is false"))
+    } else {
+        (existing >= config.max_pools).then(|| {
+            format!("the pool {pool} cannot be created: max_pools is {}", config.max_pools)
+        })
+    }
+}
+
+pub(super) async fn run(
+    process: Process,
+    link: Link,
+    pools: watch::Receiver<BTreeSet<Name>>,
+    stop: CancellationToken,
+) {
+    let keep_routing = async |queue: String, origin: Origin<'static>| {
+        let mut backoff = Backoff::default();
+        while !stop.is_cancelled() {
+            let Err(error) = Router::run(&process, &link, &pools, &queue, origin, &stop).await
+            else {
+                return;
+            };
+            if link.is_open() {
+                tracing::warn!(queue, %error, "routing was interrupted");
+            }
+            link.repair.notify_one();
+            stop.run_until_cancelled(backoff.pause()).await;
+        }
+    };
+    tokio::join!(
+        keep_routing(topology::router().name, Origin::Exchange),
+        keep_routing(topology::expired().name, Origin::Expired),
+    );
+}
+
+struct Router<'a> {
+    process: &'a Process,
+    link: &'a Link,
+    registered: &'a watch::Receiver<BTreeSet<Name>>,
+    origin: Origin<'static>,
+    publisher: Publisher,
+    random: StdRng,
+    /// The pools whose queues this router has seen to. The registry may not show them yet.
+    prepared: BTreeMap<Name, Instant>,
+    /// No acknowledgement goes before every queue that was written is settled.
+    settled: Instant,
+}
+
+impl<'a> Router<'a> {
+    async fn run(
+        process: &'a Process,
+        link: &'a Link,
+        registered: &'a watch::Receiver<BTreeSet<Name>>,
+        queue: &str,
+        origin: Origin<'static>,
+        stop: &CancellationToken,
+    ) -> amqp::Result<()> {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let subscription =
+            Subscription::start(link, Source::Intake, queue.to_owned(), PREFETCH, sender);
+        let publisher = link.patiently(link.publishing.publisher()).await?;
+        let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
+        let mut router =
+            Self { process, link, registered, origin, publisher, random, prepared, settled };
+        let mut acks = None;
+        let outcome = router.route_all(&subscription, &mut events, &mut acks, stop).await;
+        if let Some(acks) = acks {
+            acks.channel().close_after_acks().await;
+        }
+        outcome
+    }
+
+    async fn route_all(
+        &mut self,
+        subscription: &Subscription,
+        events: &mut mpsc::UnboundedReceiver<Event>,
+        acks: &mut Option<Acks>,
+        stop: &CancellationToken,
+    ) -> amqp::Result<()> {
+        let mut unacked: VecDeque<(Instant, Vec<u64>)> = VecDeque::new();
+        let (mut batch, mut stopping, mut unsubscribed) = (Vec::new(), false, false);
+        while !(unsubscribed && unacked.is_empty()) {
+            let next_ack = unacked.front().map(|(settled, _)| *settled);
+            tokio::select! {
+                () = stop.cancelled(), if !stopping => {
+                    stopping = true;
+                    subscription.set_prefetch(None);
+                }
+                () = sleep_until(next_ack.unwrap_or(self.settled)), if next_ack.is_some() => {
+                    acks.iter_mut().zip(unacked.pop_front()).for_each(|(acks, (_, mut tags))| acks.send(&mut tags));
+                }
+                _ = events.recv_many(&mut batch, MOST_AT_ONCE) => {
+                    let (mut round, mut tags, mut passes) = (Round::default(), Vec::new(), Vec::new());
+                    for event in batch.drain(..) {
+                        match event {
+                            Event::Opened(_, _, channel) => *acks = Some(Acks::new(channel)),
+                            Event::Unsubscribed(_) => unsubscribed = true,
+                            Event::Failed(error) => return Err(error),
+                            Event::Delivered(_, delivery, pass) => {
+                                self.route(&delivery.message, &mut round).await?;
+                                tags.push(delivery.tag);
+                                passes.push(pass);
+                            }
+                        }
+                    }
+                    self.publish(round).await?;
+                    unacked.push_back((self.settled, tags));
+                }
+            }
+        }
+        Ok(())
+    }
+}
