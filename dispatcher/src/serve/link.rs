@@ -10,6 +10,8 @@ use tokio::sync::Notify;
 
 const PROBE_CHANNELS: usize = 16;
 const DECLARE_CHANNELS: usize = 4;
+/// With less, a task whose headers outgrow a frame on the way would end the connection every time.
+const LEAST_FRAME_MAX: u32 = 128 << 10;
 
 #[derive(Clone)]
 pub(super) struct Link {
@@ -28,6 +30,10 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(urls: &BrokerUrls) -> amqp::Result<Self> {
         let consuming = Connection::open(urls, "tds serve: consuming").await?;
+        if (1..LEAST_FRAME_MAX).contains(&consuming.frame_max()) {
+            let cause = format!("its frame_max must be at least {LEAST_FRAME_MAX}, as by default");
+            return Err(amqp::Error::Unusable { address: urls.to_string(), cause });
+        }
         Ok(Self {
             arrivals: Connection::open(urls, "tds serve: arrivals").await?,
             publishing: Connection::open(urls, "tds serve: publishing").await?,
