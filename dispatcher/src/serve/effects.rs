@@ -80,7 +80,7 @@ impl Effects {
             pool: pool.clone(),
             link: link.clone(),
             own,
-            foreign: link.publishing.publisher().await?,
+            foreign: link.publisher().await?,
             fetches: link.consuming.channel().await?,
             inlets: BTreeMap::new(),
             subscriptions: BTreeMap::new(),

@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use tds_wire::{
-    amqp::{self, BrokerUrls, ChannelPool, Connection, DEADLINE},
+    amqp::{self, BrokerUrls, ChannelPool, Connection, DEADLINE, Publisher},
     topology::Queue,
 };
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 
+const ALARM_POLL: Duration = Duration::from_millis(100);
 const PROBE_CHANNELS: usize = 16;
 const DECLARE_CHANNELS: usize = 4;
 /// With less, a task whose headers outgrow a frame on the way would end the connection every time.
@@ -50,6 +51,25 @@ impl Link {
 
     pub(super) async fn close(&self) {
         tokio::join!(self.consuming.close(), self.arrivals.close(), self.publishing.close());
+    }
+
+    /// Waits out an alarm first, during which each try would time out and leave a channel behind.
+    pub(super) async fn publisher(&self) -> amqp::Result<Publisher> {
+        while self.publishing.is_blocked() && self.publishing.is_open() {
+            sleep(ALARM_POLL).await;
+        }
+        self.publishing.publisher().await
+    }
+
+    /// Returns once the broker has been in an alarm at both ends of `time`.
+    pub(super) async fn blocked_for(&self, time: Duration) {
+        loop {
+            let was_blocked = self.publishing.is_blocked();
+            sleep(if was_blocked { time } else { ALARM_POLL }).await;
+            if was_blocked && self.publishing.is_blocked() {
+                return;
+            }
+        }
     }
 
     /// Declares the queue, and returns whether it was missing.

@@ -92,7 +92,11 @@ async fn keep_dispatching(
     let (mut known_pools, mut backoff, mut has_served) =
         (BTreeSet::new(), Backoff::default(), false);
     loop {
-        let outcome = match Supervisor::start(process, &link, &known_pools).await {
+        let starting = Supervisor::start(process, &link, &known_pools);
+        let Some(started) = process.shutdown.run_until_cancelled(starting).await else {
+            return Ok(());
+        };
+        let outcome = match started {
             Ok(supervisor) => {
                 has_served = true;
                 backoff.reset();

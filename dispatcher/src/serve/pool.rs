@@ -169,7 +169,7 @@ impl PoolTask {
 
     async fn stand_and_own(&mut self) -> anyhow::Result<()> {
         let (link, queue) = (self.link.clone(), topology::journal(&self.pool));
-        let publisher = link.patiently(link.publishing.publisher()).await?;
+        let publisher = link.publisher().await?;
         let was_missing = link.ensure(&queue).await?;
         let salvage = std::mem::take(&mut self.salvage);
         if was_missing && !salvage.is_empty() {

@@ -15,7 +15,7 @@ use tds_wire::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
+    time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -29,7 +29,9 @@ use super::{
 
 /// Kubernetes waits 30 s before it kills.
 const HAND_OVER_DEADLINE: Duration = Duration::from_secs(25);
+const HAND_OVER_DEADLINE_IN_ALARM: Duration = Duration::from_secs(3);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
+const ALARM: &str = "the broker is in a memory or disk alarm: nothing moves until it is over";
 
 pub(super) struct Supervisor {
     pub(super) process: Process,
@@ -59,6 +61,7 @@ impl Supervisor {
         let control_queue = channel.declare(&Queue::exclusive()).await?.name;
         shared_topology::bind_control(link, &control_queue).await?;
         let publisher = link.publishing.publisher().await?;
+        wait_out_alarm(link, &publisher).await?;
         if registry_was_missing {
             for pool in known {
                 Entry::Created(pool.clone()).append(&publisher).await?;
@@ -104,11 +107,14 @@ impl Supervisor {
         self.greet(true);
         stop_routing.cancel();
         let pools = join_all(std::mem::take(&mut self.pools).into_values().map(PoolHandle::stop));
-        if timeout(HAND_OVER_DEADLINE, async { tokio::join!(pools, routing) }).await.is_err() {
-            tracing::warn!(
-                "the broker did not take the hand-over in time: the last second's tasks may run again"
-            );
-        }
+        let cause = tokio::select! {
+            _ = async { tokio::join!(pools, routing) } => return Ok(()),
+            () = link.blocked_for(HAND_OVER_DEADLINE_IN_ALARM) => "is in a memory or disk alarm",
+            () = sleep(HAND_OVER_DEADLINE) => "did not answer in time",
+        };
+        tracing::warn!(
+            "no hand-over, as the broker {cause}: the last second's tasks may run again"
+        );
         Ok(())
     }
 
@@ -122,6 +128,7 @@ impl Supervisor {
         });
         let mut repairs = std::pin::pin!(shared_topology::keep_declared(&link, control_queue));
         let (mut second, mut is_open) = (interval(Duration::from_secs(1)), false);
+        let mut was_blocked = false;
         second.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -144,7 +151,13 @@ impl Supervisor {
                 delivery = self.control.next() => self.hear(delivery.unwrap_or(Err(amqp::Error::Cancelled))?.message),
                 _ = second.tick() => {
                     self.every_second().await?;
-                    self.process.observer.set_ready(is_open && !link.publishing.is_blocked());
+                    let is_blocked = link.publishing.is_blocked();
+                    match (std::mem::replace(&mut was_blocked, is_blocked), is_blocked) {
+                        (false, true) => tracing::warn!("{ALARM}"),
+                        (true, false) => tracing::info!("the broker's alarm is over"),
+                        _ => {}
+                    }
+                    self.process.observer.set_ready(is_open && !is_blocked);
                 }
             }
         }
@@ -237,4 +250,20 @@ impl Supervisor {
         let message = Message::new(topology::PEERS, "", Properties::default(), to_json(&greeting));
         tokio::spawn(self.publisher.publish(message));
     }
+}
+
+/// The broker tells of an alarm only once a connection publishes. This message has no reader.
+async fn wait_out_alarm(link: &Link, publisher: &Publisher) -> amqp::Result<()> {
+    let nothing = Message::to_queue("", Properties::default(), Vec::new());
+    // The broker still reads the message at which it blocks a connection.
+    let twice = async {
+        publisher.publish(nothing.clone()).await?;
+        publisher.publish(nothing).await.map(drop)
+    };
+    let mut confirmed = std::pin::pin!(link.patiently(twice));
+    tokio::select! {
+        confirmed = &mut confirmed => return confirmed,
+        () = link.blocked_for(Duration::ZERO) => tracing::warn!("{ALARM}"),
+    }
+    confirmed.await
 }

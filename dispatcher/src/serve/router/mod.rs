@@ -98,7 +98,7 @@ impl<'a> Router<'a> {
         let (sender, mut events) = mpsc::unbounded_channel();
         let subscription =
             Subscription::start(link, Source::Intake, queue.to_owned(), PREFETCH, sender);
-        let publisher = link.patiently(link.publishing.publisher()).await?;
+        let publisher = link.publisher().await?;
         let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
         let mut router =
             Self { process, link, registered, origin, publisher, random, prepared, settled };
