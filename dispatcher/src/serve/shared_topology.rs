@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use tds_wire::{
     amqp,
     topology::{self, Exchange, QUEUE_SETTLES, Queue},
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::link::Link;
 
 const REPAIR_EVERY: Duration = Duration::from_secs(5);
+const EXCHANGES_EVERY: Duration = Duration::from_secs(1);
 
 /// Declares all but `tds.tasks`. Returns when that can follow, because the queues behind it are settled.
 pub(super) async fn declare(link: &Link) -> amqp::Result<Instant> {
     let parts = topology::shared();
-    let created = try_join_all(
+    let created = join_all(
         parts.iter().map(|(exchange, queue)| declare_part(link, exchange, queue.as_ref())),
     );
-    let any_is_new = created.await?.contains(&true);
+    let any_is_new = created.await.into_iter().collect::<amqp::Result<Vec<_>>>()?.contains(&true);
     Ok(Instant::now() + if any_is_new { QUEUE_SETTLES } else { Duration::ZERO })
 }
 
@@ -57,16 +58,32 @@ pub(super) async fn bind_control(link: &Link, queue: &str) -> amqp::Result<()> {
 pub(super) async fn keep_declared(link: &Link, control_queue: &str) {
     let mut last_error = None;
     loop {
-        let _ = timeout(REPAIR_EVERY, link.repair.notified()).await;
-        let repair = async {
-            declare(link).await?;
-            declare_entrance(link).await?;
-            bind_control(link, control_queue).await
-        };
-        let error = repair.await.err().map(|error| error.to_string());
+        let _ = timeout(REPAIR_EVERY, async {
+            tokio::select! { () = link.repair.notified() => {}, _ = keep_exchanges(link) => {} }
+        })
+        .await;
+        // A part that cannot be declared must not keep the others missing.
+        let repairs = [
+            declare(link).await.map(drop),
+            declare_entrance(link).await,
+            bind_control(link, control_queue).await,
+        ];
+        let error = repairs.into_iter().find_map(Result::err).map(|error| error.to_string());
         if let Some(error) = error.as_ref().filter(|_| error != last_error && link.is_open()) {
             tracing::error!(error, "cannot declare the queues and exchanges of tds");
         }
         last_error = error;
+    }
+}
+
+/// A dispatcher hears nothing of the loss of these, and they cost little to declare.
+async fn keep_exchanges(link: &Link) -> amqp::Result<()> {
+    let unbound = topology::shared().into_iter().filter(|(_, queue)| queue.is_none());
+    let exchanges: Vec<_> = unbound.map(|(it, _)| it).chain([topology::tasks()]).collect();
+    loop {
+        sleep(EXCHANGES_EVERY).await;
+        for exchange in &exchanges {
+            link.declarations.declare_exchange(exchange).await?;
+        }
     }
 }
