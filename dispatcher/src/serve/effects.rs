@@ -18,7 +18,7 @@ use tds_wire::{
 };
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
@@ -30,6 +30,8 @@ use super::{
 /// A client's queue that has not confirmed by then is taken to have refused, so that it holds up
 /// the acknowledgements of other clients' tasks no longer.
 const RESULT_DEADLINE: Duration = Duration::from_secs(5);
+/// How long an owner that has failed waits for what it has sent.
+const LAST_CONFIRMS: Duration = Duration::from_secs(2);
 
 type Pending = BoxFuture<'static, amqp::Result<Input>>;
 
@@ -279,6 +281,9 @@ impl Effects {
     /// Closes all but the journal's channel, whose closing passes the pool on.
     pub(super) async fn close(mut self, released: bool) {
         self.subscriptions.clear();
+        if !released {
+            let _ = timeout(LAST_CONFIRMS, self.pending.by_ref().count()).await;
+        }
         if let Some(settled) = self.acks_from.take().filter(|_| released) {
             sleep_until(settled).await;
             self.send_acks();

@@ -171,11 +171,11 @@ impl PoolTask {
         let (link, queue) = (self.link.clone(), topology::journal(&self.pool));
         let publisher = link.publisher().await?;
         let was_missing = link.ensure(&queue).await?;
-        let salvage = std::mem::take(&mut self.salvage);
-        if was_missing && !salvage.is_empty() {
+        if was_missing && !self.salvage.is_empty() {
             tracing::warn!(pool = %self.pool, "the journal was deleted: writing it anew from memory");
-            link.patiently(publisher.store_all(salvage)).await?;
+            link.patiently(publisher.store_all(self.salvage.clone())).await?;
         }
+        self.salvage.clear();
         let channel = link.consuming.channel().await?;
         let consumer = channel.consume(&queue.name, Candidate::PREFETCH).await?;
         let mut journal = Journal { channel: channel.clone(), consumer };

@@ -66,6 +66,11 @@ impl<'a> Tenure<'a> {
 
     pub(super) async fn run(mut self) -> anyhow::Result<()> {
         let outcome = self.run_until_released().await;
+        if outcome.is_err() {
+            // If the journal is gone, what the owner has let go of is now only in its outputs.
+            self.owner.release();
+            let _ = self.turn().await;
+        }
         self.effects.close(outcome.is_ok()).await;
         outcome
     }
