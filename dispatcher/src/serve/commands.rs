@@ -10,7 +10,7 @@ use tds_wire::{
 };
 use tokio::{sync::oneshot, time::sleep};
 
-use super::{pool::Mail, supervisor::Supervisor};
+use super::{mailbox::Mail, supervisor::Supervisor};
 
 /// One pool that is stuck must not keep the others out of the reply.
 const POOL_DEADLINE: Duration = Duration::from_secs(3);

@@ -6,6 +6,7 @@ mod commands;
 mod effects;
 mod kafka_sources;
 mod link;
+mod mailbox;
 mod peers;
 mod pool;
 mod reload;

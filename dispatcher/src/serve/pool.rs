@@ -18,29 +18,27 @@ use tds_scheduler::Lease;
 use tds_wire::{
     Message, Name,
     amqp::{self, Backoff, Channel, Consumer, Publisher},
-    control::{Command, Presence},
     topology,
 };
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Process, clock::Clock, effects::Effects, link::Link, tenure::Tenure};
+use super::{
+    Process,
+    clock::Clock,
+    effects::Effects,
+    link::Link,
+    mailbox::{Mail, Mailbox},
+    tenure::Tenure,
+};
 
 /// How long to leave a pool alone that only an operator can mend.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
 /// A failure after this long is a new one, and is tried again at once.
 const HEALTHY: Duration = Duration::from_secs(10);
-
-pub(super) enum Mail {
-    Presence(Presence),
-    Command(Command, Option<Name>, oneshot::Sender<serde_json::Value>),
-    /// Hand the pool over, and stay away from it for this long.
-    Vacate(Duration),
-    Stop,
-}
 
 /// Dropping it ends the pool's task with no hand-over.
 pub(super) struct PoolHandle {
@@ -58,7 +56,7 @@ impl PoolHandle {
     ) -> Self {
         let (sender, mail) = mpsc::unbounded_channel();
         let owned = Arc::<AtomicBool>::default();
-        let mailbox = Mailbox { mail, away_until: Instant::now(), stopped: false };
+        let mailbox = Mailbox::new(mail);
         let (process, link) = (process.clone(), link.clone());
         let task = PoolTask {
             pool,
@@ -87,29 +85,6 @@ impl PoolHandle {
     }
 }
 
-pub(super) struct Mailbox {
-    mail: mpsc::UnboundedReceiver<Mail>,
-    away_until: Instant,
-    stopped: bool,
-}
-
-impl Mailbox {
-    /// The next mail for an owner, or `None` if the pool is to be left. Safe to cancel.
-    pub(super) async fn next(&mut self) -> Option<Mail> {
-        match self.mail.recv().await {
-            Some(Mail::Vacate(time)) => self.away_until = Instant::now() + time,
-            Some(Mail::Stop) | None => self.stopped = true,
-            mail => return mail,
-        }
-        None
-    }
-
-    /// Returns when the pool is to be left. Until then, mail for an owner is dropped.
-    async fn told_to_leave(&mut self) {
-        while self.next().await.is_some() {}
-    }
-}
-
 /// What a candidate hands on to the owner that it becomes.
 pub(super) struct Journal {
     pub(super) channel: Channel,
@@ -129,7 +104,7 @@ pub(super) struct PoolTask {
 
 impl PoolTask {
     async fn run(mut self) {
-        let (mut backoff, mut trouble) = (Backoff::default(), None);
+        let (mut backoff, mut trouble, mut awaits_operator) = (Backoff::default(), None, false);
         while !self.mailbox.stopped {
             if Instant::now() < self.mailbox.away_until {
                 let back = sleep_until(self.mailbox.away_until);
@@ -137,26 +112,27 @@ impl PoolTask {
                 continue;
             }
             let began = Instant::now();
-            let Err(error) = self.stand_and_own().await else { continue };
+            let mended = if awaits_operator { self.check_arguments().await } else { Ok(()) };
+            let outcome = match mended {
+                Ok(()) => self.stand_and_own().await,
+                error => error,
+            };
+            awaits_operator = outcome.as_ref().is_err_and(needs_operator);
+            let Err(error) = outcome else { continue };
             if began.elapsed() > HEALTHY {
                 backoff.reset();
                 trouble = None;
             }
-            let text = format!("{error:#}");
-            let needs_operator = !matches!(
-                error.downcast_ref(),
-                Some(
-                    amqp::Error::Lost(_)
-                        | amqp::Error::Timeout(_)
-                        | amqp::Error::Cancelled
-                        | amqp::Error::NotFound(_)
-                        | amqp::Error::Unroutable(_)
-                )
-            ) && !error.is::<tds_pool::Deposed>();
+            let text = match error.downcast_ref() {
+                Some(amqp::Error::Precondition(text)) if text.contains("inequivalent arg") => {
+                    format!("{text}. Move that queue's messages elsewhere, and delete it")
+                }
+                _ => format!("{error:#}"),
+            };
             if trouble.as_ref() != Some(&text) && self.link.is_open() {
                 tracing::error!(pool = %self.pool, error = text, "the pool has stopped, and will be tried again");
             }
-            if needs_operator {
+            if awaits_operator {
                 self.process.observer.set_pool_trouble(&self.pool, Some(text.clone()));
                 self.mailbox.away_until =
                     self.mailbox.away_until.max(Instant::now() + TROUBLE_PAUSE);
@@ -165,6 +141,19 @@ impl PoolTask {
             self.link.repair.notify_one();
             tokio::select! { () = backoff.pause() => {}, () = self.mailbox.told_to_leave() => {} }
         }
+    }
+
+    /// Done before standing again, because each try leaves messages in the journal that only an
+    /// owner removes. Missing queues are left for the owner, who has to know of them.
+    async fn check_arguments(&self) -> anyhow::Result<()> {
+        let settings = self.process.config.borrow().pool(&self.pool);
+        for queue in tds_pool::queues(&self.pool, &settings) {
+            if self.link.declarations.probe(&queue.name).await?.is_some() {
+                self.link.declarations.declare(&queue).await?;
+            }
+        }
+        self.process.observer.set_pool_trouble(&self.pool, None);
+        Ok(())
     }
 
     async fn stand_and_own(&mut self) -> anyhow::Result<()> {
@@ -244,6 +233,15 @@ impl PoolTask {
         }
         Ok(MAX_LANES)
     }
+}
+
+fn needs_operator(error: &anyhow::Error) -> bool {
+    use amqp::Error::{Cancelled, Lost, NotFound, Timeout, Unroutable};
+    let passes = matches!(
+        error.downcast_ref(),
+        Some(Lost(_) | Timeout(_) | Cancelled | NotFound(_) | Unroutable(_))
+    );
+    !passes && !error.is::<tds_pool::Deposed>()
 }
 
 /// Waits to become the journal's consumer, however long that takes, and reads it to its end.

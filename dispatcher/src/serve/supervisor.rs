@@ -22,8 +22,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     Process, commands,
     link::Link,
+    mailbox::Mail,
     peers::{Greeting, Peers},
-    pool::{Mail, PoolHandle},
+    pool::PoolHandle,
     router, shared_topology,
 };
 

@@ -13,7 +13,8 @@ use tokio::{sync::oneshot, time::sleep_until};
 use super::{
     clock::Clock,
     effects::Effects,
-    pool::{Journal, Mail, PoolTask},
+    mailbox::Mail,
+    pool::{Journal, PoolTask},
 };
 
 /// A turn follows after at most this many inputs, so that a flood does not hold up dispatch.
