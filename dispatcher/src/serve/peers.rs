@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+const MAX_PEERS: usize = 1000;
 const FORGET_AFTER: Duration = Duration::from_secs(4);
 /// A newcomer needs this long to stand by for every pool.
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -15,7 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Greeting {
     pub(super) dispatcher: String,
-    pub(super) pools: usize,
+    pub(super) pools: u16,
     pub(super) leaving: bool,
 }
 
@@ -41,14 +42,15 @@ impl Peers {
     /// Returns whether the dispatcher is new.
     pub(super) fn hear(&mut self, now: Instant, greeting: Greeting) -> bool {
         let known = self.others.remove(&greeting.dispatcher);
-        if !greeting.leaving {
+        let stays = !greeting.leaving && self.others.len() < MAX_PEERS;
+        if stays {
             let first_seen = known.as_ref().map_or(now, |peer| peer.first_seen);
             self.others.insert(
                 greeting.dispatcher,
-                Peer { pools: greeting.pools, first_seen, last_seen: now },
+                Peer { pools: greeting.pools.into(), first_seen, last_seen: now },
             );
         }
-        known.is_none() && !greeting.leaving
+        known.is_none() && stays
     }
 
     /// How many of its `owned` pools this dispatcher should give up now. The broker passes each to
@@ -84,7 +86,7 @@ mod tests {
     use super::*;
 
     /// The excess at each of the first `seconds`, beside peers whose counts never change.
-    fn excesses(owned: usize, others: &[usize], seconds: u64) -> Vec<usize> {
+    fn excesses(owned: usize, others: &[u16], seconds: u64) -> Vec<usize> {
         let (mut peers, start) = (Peers::default(), Instant::now());
         let excess = |second| {
             let now = start + Duration::from_secs(second);

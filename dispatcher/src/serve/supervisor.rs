@@ -194,7 +194,7 @@ impl Supervisor {
             topology::PRESENCE => serde_json::from_slice(&message.body)
                 .into_iter()
                 .for_each(|it| self.hear_worker(it)),
-            _ => {
+            topology::PEERS => {
                 let greeting = serde_json::from_slice::<Greeting>(&message.body).ok();
                 let from_other =
                     greeting.filter(|greeting| greeting.dispatcher != *self.process.id);
@@ -202,6 +202,7 @@ impl Supervisor {
                     self.greet(false);
                 }
             }
+            _ => {}
         }
     }
 
@@ -247,6 +248,7 @@ impl Supervisor {
 
     fn greet(&self, leaving: bool) {
         let pools = self.pools.values().filter(|pool| pool.is_owned()).count();
+        let pools = pools.try_into().unwrap_or(u16::MAX);
         let greeting = Greeting { dispatcher: self.process.id.to_string(), pools, leaving };
         let message = Message::new(topology::PEERS, "", Properties::default(), to_json(&greeting));
         tokio::spawn(self.publisher.publish(message));
