@@ -117,6 +117,13 @@ impl Owner {
         contents.cancels.into_iter().for_each(|record| owner.restore_cancel(record));
         owner.restore_tasks(contents.tasks.into_values().collect());
         owner.regroup();
+        for number in 0..owner.lanes.len() {
+            // The count of lanes ends at the first one that is missing.
+            let was_deleted = is_missing(&owner.lanes[number].queue) || number == found.lanes;
+            if was_deleted && owner.lanes[number].tasks > 0 {
+                owner.write_off(number);
+            }
+        }
         for lane in &mut owner.lanes {
             lane.unsure = !contents.released || lane.tasks == 0;
         }

@@ -188,7 +188,7 @@ impl Owner {
     }
 
     /// Stops waiting for tasks that someone purged from a lane. Any that turn up later are strays.
-    fn write_off(&mut self, lane: usize) {
+    pub(super) fn write_off(&mut self, lane: usize) {
         let Owner { pool, lanes, .. } = self;
         tracing::error!(%pool, queue = lanes[lane].queue, tasks = lanes[lane].tasks, "tasks are missing from a lane: was it purged or deleted?");
         let mut lost = Vec::new();
