@@ -41,6 +41,8 @@ pub(crate) fn passthrough(task: &Task, queue: &str) -> Message {
     // As a number again, because the broker closes the channel over any other spelling.
     properties.expiration =
         expiration.and_then(|text| text.parse::<u32>().ok()).map(|ms| ms.to_string());
+    // A pack can carry this name, which the broker refuses from a channel that does not consume it.
+    properties.reply_to.take_if(|queue| queue == "amq.rabbitmq.reply-to");
     properties.persistent = true;
     let headers = &mut properties.headers;
     headers.set_text(header::DOMAIN, &task.domain).set_text(header::UID, task.uid.to_string());
