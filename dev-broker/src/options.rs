@@ -53,6 +53,8 @@ impl Options {
             config += &tls.config(seen_as);
         }
         fs::write(home.path().join("rabbitmq.conf"), format!("{config}{}\n", self.config))?;
-        Ok(fs::write(home.path().join("enabled_plugins"), "[rabbitmq_management].\n")?)
+        let external = if self.tls.is_some() { ",rabbitmq_auth_mechanism_ssl" } else { "" };
+        let plugins = format!("[rabbitmq_management{external}].\n");
+        Ok(fs::write(home.path().join("enabled_plugins"), plugins)?)
     }
 }

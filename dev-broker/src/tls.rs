@@ -32,6 +32,9 @@ impl Tls {
             "ssl_options.cacertfile = {directory}/ca.pem\n\
              ssl_options.certfile = {directory}/server.pem\n\
              ssl_options.keyfile = {directory}/server.key\n\
+             auth_mechanisms.1 = PLAIN\n\
+             auth_mechanisms.2 = EXTERNAL\n\
+             ssl_cert_login_from = common_name\n\
              ssl_options.verify = verify_peer\n\
              ssl_options.fail_if_no_peer_cert = {}\n",
             self == Self::CertifiedClient
