@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use tds_wire::{
     amqp,
     topology::{self, Exchange, QUEUE_SETTLES, Queue},
@@ -16,11 +15,16 @@ const EXCHANGES_EVERY: Duration = Duration::from_secs(1);
 
 /// Declares all but `tds.tasks`. Returns when that can follow, because the queues behind it are settled.
 pub(super) async fn declare(link: &Link) -> amqp::Result<Instant> {
-    let parts = topology::shared();
-    let created = join_all(
-        parts.iter().map(|(exchange, queue)| declare_part(link, exchange, queue.as_ref())),
-    );
-    let any_is_new = created.await.into_iter().collect::<amqp::Result<Vec<_>>>()?.contains(&true);
+    let (mut any_is_new, mut failure) = (false, None);
+    // One at a time, because a broker that is short of CPU fails to form several queues at once.
+    for (exchange, queue) in topology::shared() {
+        match declare_part(link, &exchange, queue.as_ref()).await {
+            Ok(is_new) => any_is_new |= is_new,
+            Err(error @ amqp::Error::Precondition(_)) => failure = failure.or(Some(error)),
+            Err(error) => return Err(error),
+        }
+    }
+    failure.map_or(Ok(()), Err)?;
     Ok(Instant::now() + if any_is_new { QUEUE_SETTLES } else { Duration::ZERO })
 }
 

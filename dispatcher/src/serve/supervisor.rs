@@ -55,9 +55,8 @@ impl Supervisor {
         link: &Link,
         known: &BTreeSet<Name>,
     ) -> amqp::Result<Self> {
-        let registry_queue = topology::registry();
-        let (entrance_opens, registry_was_missing) =
-            tokio::try_join!(shared_topology::declare(link), link.ensure(&registry_queue))?;
+        let entrance_opens = shared_topology::declare(link).await?;
+        let registry_was_missing = link.ensure(&topology::registry()).await?;
         let channel = link.consuming.channel().await?;
         let control_queue = channel.declare(&Queue::exclusive()).await?.name;
         shared_topology::bind_control(link, &control_queue).await?;
