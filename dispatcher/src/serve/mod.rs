@@ -10,6 +10,7 @@ mod mailbox;
 mod peers;
 mod pool;
 mod reload;
+mod replay;
 mod router;
 mod shared_topology;
 mod subscription;

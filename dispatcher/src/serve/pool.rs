@@ -11,10 +11,9 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::try_join_all};
+use futures::future::try_join_all;
 use tds_config::PoolSettings;
 use tds_pool::{Candidate, FIRST_LANES, Found, MAX_LANES, Owner, journal::Recovery};
-use tds_scheduler::Lease;
 use tds_wire::{
     Message, Name,
     amqp::{self, Backoff, Channel, Consumer, Publisher},
@@ -22,7 +21,7 @@ use tds_wire::{
 };
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,11 +31,14 @@ use super::{
     effects::Effects,
     link::Link,
     mailbox::{Mail, Mailbox},
+    replay::replay,
     tenure::Tenure,
 };
 
 /// How long to leave a pool alone that only an operator can mend.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
+/// A queue cancels its consumers before it is gone, and the next owner has to find it missing.
+const DELETION_ENDS: Duration = Duration::from_secs(1);
 /// A failure after this long is a new one, and is tried again at once.
 const HEALTHY: Duration = Duration::from_secs(10);
 
@@ -159,19 +161,15 @@ impl PoolTask {
     async fn stand_and_own(&mut self) -> anyhow::Result<()> {
         let (link, queue) = (self.link.clone(), topology::journal(&self.pool));
         let publisher = link.publisher().await?;
-        let was_missing = link.ensure(&queue).await?;
-        if was_missing && !self.salvage.is_empty() {
-            tracing::warn!(pool = %self.pool, "the journal was deleted: writing it anew from memory");
-            link.patiently(publisher.store_all(self.salvage.clone())).await?;
-        }
-        self.salvage.clear();
+        link.declarations.declare(&queue).await?;
         let channel = link.consuming.channel().await?;
         let consumer = channel.consume(&queue.name, Candidate::PREFETCH).await?;
         let mut journal = Journal { channel: channel.clone(), consumer };
         let clock = Clock::start();
-        let standing = replay(&self.pool, &link, &publisher, &mut journal.consumer, clock);
+        let standing =
+            replay(&self.pool, &link, &publisher, &mut journal.consumer, &mut self.salvage, clock);
         let recovery = tokio::select! {
-            recovery = standing => Some(recovery),
+            recovery = standing => recovery.transpose(),
             () = self.mailbox.told_to_leave() => None,
         };
         let outcome = match recovery {
@@ -179,6 +177,12 @@ impl PoolTask {
             Some(Err(error)) => Err(error),
             None => Ok(()),
         };
+        if outcome
+            .as_ref()
+            .is_err_and(|error| matches!(error.downcast_ref(), Some(amqp::Error::Cancelled)))
+        {
+            sleep(DELETION_ENDS).await;
+        }
         tokio::join!(channel.close(), publisher.close());
         outcome
     }
@@ -242,33 +246,4 @@ fn needs_operator(error: &anyhow::Error) -> bool {
         Some(Lost(_) | Timeout(_) | Cancelled | NotFound(_) | Unroutable(_))
     );
     !passes && !error.is::<tds_pool::Deposed>()
-}
-
-/// Waits to become the journal's consumer, however long that takes, and reads it to its end.
-async fn replay(
-    pool: &Name,
-    link: &Link,
-    publisher: &Publisher,
-    journal: &mut Consumer,
-    clock: Clock,
-) -> anyhow::Result<Recovery> {
-    let (mut candidate, knock) = Candidate::new(pool.clone(), rand::random());
-    link.patiently(publisher.store_all(vec![knock])).await?;
-    while !candidate.is_at_end() {
-        let next = async { journal.next().await.transpose() };
-        let delivery =
-            if candidate.is_active() { link.patiently(next).await? } else { next.await? };
-        let Some(delivery) = delivery else {
-            // The journal was deleted. Its owner gets the first go at a new one, which it can fill.
-            tokio::time::sleep(Duration::from_micros(Lease::LENGTH)).await;
-            return Err(amqp::Error::Cancelled.into());
-        };
-        let claim = candidate
-            .read(clock.now(), &delivery)
-            .map_err(|error| anyhow::anyhow!("cannot read the journal: {error}"))?;
-        if let Some(claim) = claim {
-            link.patiently(publisher.store_all(vec![claim])).await?;
-        }
-    }
-    Ok(candidate.recover())
 }

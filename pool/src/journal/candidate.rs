@@ -89,6 +89,11 @@ impl Candidate {
         self.at_end
     }
 
+    /// Whether any owner has written to this journal. Each begins with a snapshot.
+    pub fn has_snapshot(&self) -> bool {
+        self.entries.values().any(|entry| entry.snapshot_from.is_some())
+    }
+
     pub fn recover(self) -> Recovery {
         // Each claim may belong to an owner whose first entries are still on their way.
         let seen = self.entries.values().map(|entry| entry.epoch).max().unwrap_or(0);

@@ -1,0 +1,62 @@
+//! Standing by for a pool's journal, and reading it.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use tds_pool::{Candidate, journal::Recovery};
+use tds_wire::{
+    Message, Name,
+    amqp::{self, Consumer, Publisher},
+};
+use tokio::time::{sleep, timeout};
+
+use super::{clock::Clock, link::Link};
+
+/// The owner of a journal that was deleted has this long to be the first at a new one.
+const OWNERS_HEAD_START: Duration = Duration::from_secs(10);
+
+/// Waits to become the journal's consumer, however long that takes, and reads it to its end.
+///
+/// `salvage` is the state of this dispatcher's last owner. If the journal turns out to be a new
+/// one, that is written to it, and the answer is `None`: subscribe again.
+pub(super) async fn replay(
+    pool: &Name,
+    link: &Link,
+    publisher: &Publisher,
+    journal: &mut Consumer,
+    salvage: &mut Vec<Message>,
+    clock: Clock,
+) -> anyhow::Result<Option<Recovery>> {
+    let store = |messages| link.patiently(publisher.store_all(messages));
+    let (mut candidate, knock) = Candidate::new(pool.clone(), rand::random());
+    store(vec![knock]).await?;
+    while !candidate.is_at_end() {
+        let next = async { journal.next().await.transpose() };
+        let delivery = if candidate.is_active() {
+            link.patiently(next).await?
+        } else if salvage.is_empty() {
+            next.await?
+        } else if let Ok(delivery) = timeout(OWNERS_HEAD_START, next).await {
+            delivery?
+        } else {
+            // Another dispatcher has the pool.
+            *salvage = Vec::new();
+            continue;
+        };
+        let Some(delivery) = delivery else {
+            sleep(if salvage.is_empty() { OWNERS_HEAD_START } else { Duration::ZERO }).await;
+            return Err(amqp::Error::Cancelled.into());
+        };
+        let claim = candidate
+            .read(clock.now(), &delivery)
+            .map_err(|error| anyhow::anyhow!("cannot read the journal: {error}"))?;
+        store(claim.into_iter().collect()).await?;
+    }
+    let is_new = !candidate.has_snapshot() && !salvage.is_empty();
+    if is_new {
+        tracing::warn!(%pool, "the journal was deleted: writing it anew from memory");
+        store(salvage.clone()).await?;
+    }
+    *salvage = Vec::new();
+    Ok((!is_new).then(|| candidate.recover()))
+}
