@@ -56,21 +56,23 @@ impl Supervisor {
         known: &BTreeSet<Name>,
     ) -> amqp::Result<Self> {
         let entrance_opens = shared_topology::declare(link).await?;
-        let registry_was_missing = link.ensure(&topology::registry()).await?;
+        link.declarations.declare(&topology::registry()).await?;
         let channel = link.consuming.channel().await?;
         let control_queue = channel.declare(&Queue::exclusive()).await?.name;
         shared_topology::bind_control(link, &control_queue).await?;
         let publisher = link.publishing.publisher().await?;
         wait_out_alarm(link, &publisher).await?;
-        if registry_was_missing {
-            for pool in known {
+        let registry = Registry::read(&link.consuming, &publisher).await?;
+        // Either the pool was deleted, and its journal with it, or the registry was.
+        for pool in known.difference(&registry.pools) {
+            if link.declarations.probe(&topology::journal(pool).name).await?.is_some() {
                 Entry::Created(pool.clone()).append(&publisher).await?;
             }
         }
         Ok(Self {
             process: process.clone(),
             link: link.clone(),
-            registry: Registry::read(&link.consuming, &publisher).await?,
+            registry,
             control: channel.listen(&control_queue).await?,
             publisher,
             peers: Peers::default(),
