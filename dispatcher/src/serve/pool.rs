@@ -13,10 +13,10 @@ use std::{
 
 use futures::future::try_join_all;
 use tds_config::PoolSettings;
-use tds_pool::{Candidate, FIRST_LANES, Found, MAX_LANES, Owner, journal::Recovery};
+use tds_pool::{FIRST_LANES, Found, MAX_LANES, Owner, journal::Recovery};
 use tds_wire::{
     Message, Name,
-    amqp::{self, Backoff, Channel, Consumer, Publisher},
+    amqp::{self, Backoff, Publisher},
     topology,
 };
 use tokio::{
@@ -29,15 +29,15 @@ use super::{
     Process,
     clock::Clock,
     effects::Effects,
+    journal::{Journal, replay},
     link::Link,
     mailbox::{Mail, Mailbox},
-    replay::replay,
     tenure::Tenure,
 };
 
 /// How long to leave a pool alone that only an operator can mend.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
-/// A queue cancels its consumers before it is gone, and the next owner has to find it missing.
+/// A queue that is being deleted fails before it is gone, and the next owner has to find it missing.
 const DELETION_ENDS: Duration = Duration::from_secs(1);
 /// A failure after this long is a new one, and is tried again at once.
 const HEALTHY: Duration = Duration::from_secs(10);
@@ -85,12 +85,6 @@ impl PoolHandle {
         self.send(Mail::Stop);
         let _ = self.task.await;
     }
-}
-
-/// What a candidate hands on to the owner that it becomes.
-pub(super) struct Journal {
-    pub(super) channel: Channel,
-    pub(super) consumer: Consumer,
 }
 
 pub(super) struct PoolTask {
@@ -159,38 +153,34 @@ impl PoolTask {
     }
 
     async fn stand_and_own(&mut self) -> anyhow::Result<()> {
-        let (link, queue) = (self.link.clone(), topology::journal(&self.pool));
+        let link = self.link.clone();
         let publisher = link.publisher().await?;
-        link.declarations.declare(&queue).await?;
-        let channel = link.consuming.channel().await?;
-        let consumer = channel.consume(&queue.name, Candidate::PREFETCH).await?;
-        let mut journal = Journal { channel: channel.clone(), consumer };
+        let mut journal = Journal::subscribe(&link, &self.pool).await?;
         let clock = Clock::start();
         let standing =
-            replay(&self.pool, &link, &publisher, &mut journal.consumer, &mut self.salvage, clock);
+            replay(&self.pool, &link, &publisher, &mut journal, &mut self.salvage, clock);
         let recovery = tokio::select! {
             recovery = standing => recovery.transpose(),
             () = self.mailbox.told_to_leave() => None,
         };
         let outcome = match recovery {
-            Some(Ok(recovery)) => self.own(recovery, journal, publisher.clone(), clock).await,
+            Some(Ok(recovery)) => self.own(recovery, &mut journal, publisher.clone(), clock).await,
             Some(Err(error)) => Err(error),
             None => Ok(()),
         };
-        if outcome
-            .as_ref()
-            .is_err_and(|error| matches!(error.downcast_ref(), Some(amqp::Error::Cancelled)))
-        {
+        if outcome.as_ref().is_err_and(|error| {
+            matches!(error.downcast_ref(), Some(amqp::Error::Cancelled | amqp::Error::Refused(_)))
+        }) {
             sleep(DELETION_ENDS).await;
         }
-        tokio::join!(channel.close(), publisher.close());
+        tokio::join!(journal.channel.close(), publisher.close());
         outcome
     }
 
     async fn own(
         &mut self,
         recovery: Recovery,
-        journal: Journal,
+        journal: &mut Journal,
         publisher: Publisher,
         clock: Clock,
     ) -> anyhow::Result<()> {

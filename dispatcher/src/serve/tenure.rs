@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use tds_config::PoolSettings;
 use tds_observe::PoolMeter;
 use tds_pool::{Input, Output, Owner, Source};
@@ -10,12 +10,7 @@ use tds_scheduler::{MILLISECOND, Micros, SECOND};
 use tds_wire::{amqp, control::Command};
 use tokio::{sync::oneshot, time::sleep_until};
 
-use super::{
-    clock::Clock,
-    effects::Effects,
-    mailbox::Mail,
-    pool::{Journal, PoolTask},
-};
+use super::{clock::Clock, effects::Effects, journal::Journal, mailbox::Mail, pool::PoolTask};
 
 /// A turn follows after at most this many inputs, so that a flood does not hold up dispatch.
 const INPUTS_PER_TURN: usize = 256;
@@ -30,7 +25,7 @@ pub(super) struct Tenure<'a> {
     owner: &'a mut Owner,
     settings: Arc<PoolSettings>,
     effects: Effects,
-    journal: Journal,
+    journal: &'a mut Journal,
     clock: Clock,
     meter: PoolMeter,
     next_report: Micros,
@@ -45,7 +40,7 @@ impl<'a> Tenure<'a> {
         owner: &'a mut Owner,
         settings: Arc<PoolSettings>,
         effects: Effects,
-        journal: Journal,
+        journal: &'a mut Journal,
         clock: Clock,
     ) -> Self {
         let meter = task.process.observer.own(&task.pool);
@@ -89,7 +84,7 @@ impl<'a> Tenure<'a> {
             }
             let takes_tasks = !self.owner.is_congested();
             tokio::select! {
-                input = next_input(&mut self.effects, &mut self.journal, takes_tasks) => self.handle(input?)?,
+                input = next_input(&mut self.effects, self.journal, takes_tasks) => self.handle(input?)?,
                 mail = self.task.mailbox.next(), if !self.is_leaving => self.read(mail)?,
                 Ok(()) = self.task.process.config.changed() => self.reconfigure().await?,
                 () = &mut alarm => {}
@@ -97,7 +92,7 @@ impl<'a> Tenure<'a> {
             let until = self.clock.now() + READING_PER_TURN;
             for _ in 0..INPUTS_PER_TURN {
                 let Some(input) =
-                    next_input(&mut self.effects, &mut self.journal, takes_tasks).now_or_never()
+                    next_input(&mut self.effects, self.journal, takes_tasks).now_or_never()
                 else {
                     break;
                 };
@@ -205,8 +200,8 @@ async fn next_input(
 ) -> amqp::Result<Input> {
     tokio::select! {
         biased;
-        delivery = journal.consumer.next() => {
-            Ok(Input::Delivered(Source::Journal, delivery.unwrap_or(Err(amqp::Error::Cancelled))?))
+        delivery = journal.next() => {
+            Ok(Input::Delivered(Source::Journal, delivery?.ok_or(amqp::Error::Cancelled)?))
         }
         input = effects.next(takes_tasks) => input,
     }

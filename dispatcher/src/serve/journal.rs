@@ -5,15 +5,54 @@ use std::time::Duration;
 use futures::StreamExt;
 use tds_pool::{Candidate, journal::Recovery};
 use tds_wire::{
-    Message, Name,
-    amqp::{self, Consumer, Publisher},
+    Delivery, Message, Name,
+    amqp::{self, Channel, Consumer, Publisher},
+    topology,
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout},
+};
 
 use super::{clock::Clock, link::Link};
 
 /// The owner of a journal that was deleted has this long to be the first at a new one.
 const OWNERS_HEAD_START: Duration = Duration::from_secs(10);
+
+/// A subscription that ends only with its channel. A consumer that is cancelled first passes the
+/// pool on while the channel still holds the entries, and the successor finds an empty journal.
+pub(super) struct Journal {
+    pub(super) channel: Channel,
+    consumer: Option<Consumer>,
+}
+
+impl Journal {
+    pub(super) async fn subscribe(link: &Link, pool: &Name) -> amqp::Result<Self> {
+        let queue = topology::journal(pool);
+        link.declarations.declare(&queue).await?;
+        let channel = link.consuming.channel().await?;
+        let consumer = Some(channel.consume(&queue.name, Candidate::PREFETCH).await?);
+        Ok(Self { channel, consumer })
+    }
+
+    /// `None` if the journal was deleted. Safe to cancel.
+    pub(super) async fn next(&mut self) -> amqp::Result<Option<Delivery>> {
+        let Some(consumer) = &mut self.consumer else { return Ok(None) };
+        consumer.next().await.transpose()
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let (channel, consumer) = (self.channel.clone(), self.consumer.take());
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(async move {
+                channel.close().await;
+                drop(consumer);
+            });
+        }
+    }
+}
 
 /// Waits to become the journal's consumer, however long that takes, and reads it to its end.
 ///
@@ -23,7 +62,7 @@ pub(super) async fn replay(
     pool: &Name,
     link: &Link,
     publisher: &Publisher,
-    journal: &mut Consumer,
+    journal: &mut Journal,
     salvage: &mut Vec<Message>,
     clock: Clock,
 ) -> anyhow::Result<Option<Recovery>> {
@@ -31,7 +70,7 @@ pub(super) async fn replay(
     let (mut candidate, knock) = Candidate::new(pool.clone(), rand::random());
     store(vec![knock]).await?;
     while !candidate.is_at_end() {
-        let next = async { journal.next().await.transpose() };
+        let next = journal.next();
         let delivery = if candidate.is_active() {
             link.patiently(next).await?
         } else if salvage.is_empty() {
