@@ -8,6 +8,7 @@ mod chaos;
 mod cluster;
 mod config_commands;
 mod exec;
+mod faults;
 mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
