@@ -3,10 +3,12 @@
 //! These tests are one program, so that they share one broker. Each has a virtual host of its own.
 
 mod archive;
+mod bench;
 mod builtin;
 mod chaos;
 mod cluster;
 mod config_commands;
+mod demo;
 mod exec;
 mod faults;
 mod health;
