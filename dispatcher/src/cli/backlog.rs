@@ -1,11 +1,17 @@
 //! `tds pause`, `tds resume` and `tds purge`
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
 
 use tds_observe::words::counted;
 use tds_wire::{Name, control::Command};
+use tokio::time::{Instant, sleep};
 
 use super::{Globals, WrongCall, owner, terminal::confirm};
+
+const READING_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub(super) struct Scope {
@@ -62,7 +68,7 @@ pub(super) async fn resume(globals: &Globals, scope: Scope) -> anyhow::Result<()
     // A pool's pause and a domain's are separate, which is easy to forget.
     let status = scope.ask(globals, Command::Status).await.unwrap_or_default();
     let domains = status["domains"].as_array().into_iter().flatten();
-    let paused = domains.filter(|domain| domain["paused"] == true).count() as u64;
+    let paused = domains.filter(|domain| domain["backlog"]["paused"] == true).count() as u64;
     if status["paused"] == true {
         eprintln!("note: the whole pool is still paused: `tds resume {}` releases it", scope.pool);
     } else if paused > 0 && scope.domain.is_none() {
@@ -75,9 +81,16 @@ pub(super) async fn resume(globals: &Globals, scope: Scope) -> anyhow::Result<()
 }
 
 pub(super) async fn purge(globals: &Globals, Purge { scope, yes }: Purge) -> anyhow::Result<()> {
+    // A purge covers only what the owner has read.
+    let give_up = Instant::now() + READING_PATIENCE;
+    while owner::tasks(&scope.ask(globals, Command::Status).await?, &["unread"]) > 0 {
+        if Instant::now() > give_up {
+            eprintln!("note: tasks are still arriving, and the purge does not cover those unread");
+            break;
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
     if !yes {
-        // A pool that cannot be purged is not worth a question.
-        scope.ask(globals, Command::Status).await?;
         if !io::stdin().is_terminal() {
             let refusal = "nothing was purged: there is no terminal to ask on, so add --yes";
             return Err(WrongCall(refusal.into()).into());

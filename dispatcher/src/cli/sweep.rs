@@ -147,9 +147,13 @@ impl Sweep {
 
     /// Puts back all that was not taken.
     pub(super) async fn finish(self) -> anyhow::Result<()> {
-        match self.has_acked {
-            true => self.acks.channel().close_after_acks().await,
-            false => self.acks.channel().close().await,
+        let channel = self.acks.channel();
+        if self.has_acked {
+            // These two calls go through the queue's log, behind however many acknowledgements.
+            channel.consume(&self.queue, 1).await?.cancel().await?;
+            channel.close_after_acks().await;
+        } else {
+            channel.close().await;
         }
         Ok(self.turn.delete(&lock(&self.queue).name).await?)
     }
