@@ -157,5 +157,8 @@ impl Owner {
         }
         let waiting = self.find(|held| held.run().is_none() && domains.contains(&held.domain));
         self.withdraw_all(&waiting, Withdrawal::Purged);
+        // Read from the intake again after a crash, they would count as later than the purge.
+        let forwarded = self.find(|held| domains.contains(&held.domain));
+        self.unwritten.urgent.extend(forwarded);
     }
 }
