@@ -14,6 +14,7 @@ mod faults;
 mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod life;
 mod operator;
 mod passthrough;
 mod protocol_examples;
