@@ -47,7 +47,6 @@ impl Entry {
 pub struct Registry {
     channel: Channel,
     consumer: Consumer,
-    unacked: u16,
     pub pools: BTreeSet<Name>,
 }
 
@@ -59,7 +58,7 @@ impl Registry {
         arguments.set_text("x-stream-offset", "first");
         let name = topology::registry().name;
         let consumer = channel.consume_with(&name, PREFETCH, arguments).await?;
-        let mut registry = Self { channel, consumer, unacked: 0, pools: BTreeSet::new() };
+        let mut registry = Self { channel, consumer, pools: BTreeSet::new() };
         let marker = Entry::Marker(rand::random());
         marker.clone().append(publisher).await?;
         while amqp::in_time("reading the registry", registry.next()).await? != marker {}
@@ -70,11 +69,8 @@ impl Registry {
     pub async fn next(&mut self) -> amqp::Result<Entry> {
         loop {
             let delivery = self.consumer.next().await.unwrap_or(Err(amqp::Error::Cancelled))?;
-            self.unacked += 1;
-            if self.unacked == PREFETCH / 2 {
-                self.unacked = 0;
-                self.channel.ack_through(delivery.tag);
-            }
+            // At once: entries are rare, and the broker's consumer timeout applies to streams too.
+            self.channel.ack(delivery.tag);
             let Some(entry) = Entry::parse(&delivery.message.body) else { continue };
             match &entry {
                 Entry::Created(pool) => self.pools.insert(pool.clone()),
