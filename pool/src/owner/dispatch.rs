@@ -20,7 +20,7 @@ const FIRST_ESTIMATE: Micros = 10 * MILLISECOND;
 /// Below this, differences in run time are noise beside the broker's cost for a task.
 pub(super) const LEAST_CHARGE: Micros = 100;
 /// A forward that no worker takes comes back after this, and the throttle-ahead.
-const FORWARD_LIFE: Micros = 5 * SECOND;
+pub(super) const FORWARD_LIFE: Micros = 5 * SECOND;
 /// Choosing between groups takes a look at their workers that is at most this old.
 pub(super) const GROUPS_KNOWN_FOR: Micros = 2 * SECOND;
 /// A suspect that has run this long without killing its worker lets the next one start.

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use tds_scheduler::{MILLISECOND, Micros, SECOND};
 use tds_wire::{Delivery, amqp::QueueState, control::Presence, topology};
 
-use super::{Owner, Phase};
+use super::{Owner, Phase, dispatch::FORWARD_LIFE};
 use crate::{
-    Fetch, OutletId, Output, Receipt, Source, Target, group::PACKED, outlet::Workers, probe::Probe,
+    Fetch, OutletId, Output, Receipt, Source, Target,
+    group::PACKED,
+    outlet::{Forward, Workers},
+    probe::Probe,
 };
 
 const EAGER: Micros = 10 * MILLISECOND;
@@ -15,6 +18,8 @@ const RELAXED: Micros = 100 * MILLISECOND;
 const ROUTINE: Micros = 500 * MILLISECOND;
 /// A queue also looks deserted while it has no leader, so this is longer than an election.
 const LOST_AFTER: Micros = 30 * SECOND;
+/// A forward in a queue that has no worker is taken back after this, well before it would expire.
+const RENEW_AFTER: Micros = FORWARD_LIFE - 2 * SECOND;
 
 /// The depth of a queue that matters only to the pool's status.
 #[derive(Debug, Default)]
@@ -134,6 +139,14 @@ impl Owner {
         {
             outlet.deserted_since = None;
             self.give_up_on(id);
+        }
+        // Left to expire, a forward could be on its way back just as a worker comes for the next.
+        let is_stale = |oldest: &Forward| now > oldest.sent + RENEW_AFTER;
+        if state.consumers == 0
+            && state.ready > 0
+            && self.outlet(id).line.front().is_some_and(is_stale)
+        {
+            self.recall(id);
         }
         if had_workers != (state.consumers > 0) {
             for id in self.outlet_ids() {
