@@ -49,7 +49,10 @@ impl Pace {
         let auto = capacity.min(measured * ROOM_TO_GROW) * seconds(round_trip) * ROUND_TRIPS_AHEAD;
         let buffer = match ahead {
             Ahead::Auto => auto,
-            Ahead::Fixed(time) => (capacity.min(measured * 1.1) * seconds(time)).max(auto),
+            Ahead::Fixed(time) => {
+                let sustained = self.throughput.sustained_per_second(now);
+                (capacity.min(sustained * 1.1) * seconds(time)).max(auto)
+            }
         };
         u64::from(slots).saturating_add(buffer as u64).saturating_add(1)
     }
@@ -90,6 +93,15 @@ mod tests {
         let (pace, now) = steady(16, 50 * MILLISECOND);
         let credit = pace.credit(now, 16, Ahead::Fixed(3 * SECOND), 3 * MILLISECOND);
         assert!((16 + 950..=16 + 970).contains(&credit), "{credit}");
+    }
+
+    #[test]
+    fn outcomes_that_are_read_in_a_bunch_do_not_blow_up_a_fixed_time() {
+        let (mut pace, now) = steady(2, 100 * MILLISECOND);
+        let later = now + 3 * SECOND;
+        (0..60).for_each(|_| pace.finished(later, 1));
+        let credit = pace.credit(later, 2, Ahead::Fixed(3 * SECOND), 3 * MILLISECOND);
+        assert!(credit < 4 * 60, "{credit}");
     }
 
     #[test]

@@ -46,6 +46,12 @@ impl Throughput {
         rates.map(|(count, memory)| count / seconds(memory)).fold(0.0, f64::max)
     }
 
+    /// The same, but a bunch of events that were read at one moment cannot make it leap.
+    pub fn sustained_per_second(&self, now: Micros) -> f64 {
+        let slow = self.counts_at(now)[1] / seconds(Self::MEMORIES[1]);
+        self.per_second(now).min(2.0 * slow)
+    }
+
     fn counts_at(&self, now: Micros) -> [f64; 2] {
         let elapsed = now.saturating_sub(self.at) as f64;
         [0, 1].map(|i| self.decayed_counts[i] * (-elapsed / Self::MEMORIES[i] as f64).exp())
