@@ -15,9 +15,14 @@ mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod life;
+mod limits;
+mod operator;
 mod operator;
 mod passthrough;
+mod plain_amqp;
 mod protocol_examples;
+mod scheduling;
 mod sdk;
+mod startup;
 mod submit_command;
 mod support;

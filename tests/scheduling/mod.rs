@@ -1,0 +1,8 @@
+//! Which task goes next, and how many go.
+
+mod fairness;
+mod groups;
+mod order;
+mod queue_sources;
+mod stops;
+mod throttle_ahead;
