@@ -59,6 +59,7 @@ impl Endpoint {
 
     /// Creates an empty virtual host, which is deleted when the value is dropped.
     pub async fn vhost(&self) -> Result<Vhost> {
+        self.management.recognise().await?;
         Vhost::create(self.clone()).await
     }
 
@@ -132,6 +133,26 @@ mod tests {
             let url = management_url(&parse_amqp_url(amqp).unwrap(), given).unwrap();
             assert_eq!(url.as_str(), expected);
         }
+    }
+
+    #[tokio::test]
+    async fn another_server_at_the_management_address_gets_no_credentials() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let other = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("http://{}", other.local_addr().unwrap());
+        let endpoint = Endpoint::with_management("amqp://a:secret@mq", Some(&address)).unwrap();
+        let serve = async {
+            let (mut socket, mut request) = (other.accept().await.unwrap().0, Vec::new());
+            while !request.ends_with(b"\r\n\r\n") {
+                request.push(socket.read_u8().await.unwrap());
+            }
+            socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi").await.unwrap();
+            String::from_utf8(request).unwrap().to_lowercase()
+        };
+        let (vhost, request) = tokio::join!(endpoint.vhost(), serve);
+        assert!(vhost.unwrap_err().to_string().contains("something else listens there"));
+        assert!(!request.contains("authorization"), "{request}");
     }
 
     #[tokio::test]

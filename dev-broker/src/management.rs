@@ -62,6 +62,17 @@ impl Management {
         self.send(Method::DELETE, path, None).await.map(drop)
     }
 
+    /// Fails unless the address serves RabbitMQ's management page. It sends no credentials: the
+    /// address may be a guess, and whatever else listens there must not get the password.
+    pub(crate) async fn recognise(&self) -> Result<()> {
+        let page = async { self.http.get(self.url()).send().await?.text().await };
+        if page.await.map_err(|error| failure(&self.base, &error))?.contains("RabbitMQ Management")
+        {
+            return Ok(());
+        }
+        Err(Error::Management { url: self.url(), reason: "something else listens there".into() })
+    }
+
     /// What one of RabbitMQ's health checks, such as `["alarms"]`, reports if it does not pass.
     pub(crate) async fn failure_of(&self, check: &[&str]) -> Result<Option<Value>> {
         let response =
