@@ -17,7 +17,6 @@ mod kafka;
 mod life;
 mod limits;
 mod operator;
-mod operator;
 mod passthrough;
 mod plain_amqp;
 mod protocol_examples;
