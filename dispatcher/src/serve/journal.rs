@@ -9,21 +9,17 @@ use tds_wire::{
     amqp::{self, Channel, Consumer, Publisher},
     topology,
 };
-use tokio::{
-    runtime::Handle,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{clock::Clock, link::Link};
 
 /// The owner of a journal that was deleted has this long to be the first at a new one.
 const OWNERS_HEAD_START: Duration = Duration::from_secs(10);
 
-/// A subscription that ends only with its channel. A consumer that is cancelled first passes the
-/// pool on while the channel still holds the entries, and the successor finds an empty journal.
+/// What a candidate hands on to the owner that it becomes.
 pub(super) struct Journal {
     pub(super) channel: Channel,
-    consumer: Option<Consumer>,
+    consumer: Consumer,
 }
 
 impl Journal {
@@ -31,26 +27,14 @@ impl Journal {
         let queue = topology::journal(pool);
         link.declarations.declare(&queue).await?;
         let channel = link.consuming.channel().await?;
-        let consumer = Some(channel.consume(&queue.name, Candidate::PREFETCH).await?);
+        let consumer =
+            channel.consume(&queue.name, Candidate::PREFETCH).await?.closing_its_channel();
         Ok(Self { channel, consumer })
     }
 
     /// `None` if the journal was deleted. Safe to cancel.
     pub(super) async fn next(&mut self) -> amqp::Result<Option<Delivery>> {
-        let Some(consumer) = &mut self.consumer else { return Ok(None) };
-        consumer.next().await.transpose()
-    }
-}
-
-impl Drop for Journal {
-    fn drop(&mut self) {
-        let (channel, consumer) = (self.channel.clone(), self.consumer.take());
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(async move {
-                channel.close().await;
-                drop(consumer);
-            });
-        }
+        self.consumer.next().await.transpose()
     }
 }
 

@@ -1,28 +1,20 @@
 //! Declaring, consuming and acknowledging.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::Duration;
 
-use futures::{Stream, StreamExt};
 use lapin::{ExchangeKind, options::*, types::FieldTable};
-use tokio::task::JoinSet;
 
 use super::{
-    Connection, Error, Result,
+    Connection, Consumer, Error, Result,
     connection::{CLOSE_DEADLINE, NORMAL_CLOSE},
+    consumer::convert,
     in_time, start,
 };
 use crate::{
-    Delivery, Headers, Message, Properties,
+    Delivery, Headers,
     properties::short_string,
     topology::{Exchange, Queue},
 };
-
-/// Longer than a dispatcher's patience, because a worker that moves gives up its running tasks.
-const CUT_OFF_AFTER: Duration = Duration::from_secs(20);
 
 /// Clones share the channel. Any error that the broker reports closes it.
 #[derive(Clone, Debug)]
@@ -145,7 +137,7 @@ impl Channel {
         let queue = short_string("queue name", queue)?;
         let call = self.inner.basic_consume(queue, "".into(), options, arguments.into_amqp()?);
         let inner = in_time("starting a consumer", call).await?;
-        Ok(Consumer { inner, channel: self.clone(), cut_off: JoinSet::new() })
+        Ok(Consumer::new(inner, self.clone()))
     }
 
     /// Takes one message, which still needs its acknowledgement.
@@ -187,56 +179,5 @@ impl Channel {
     pub async fn close(&self) {
         let _ =
             tokio::time::timeout(CLOSE_DEADLINE, self.inner.close(NORMAL_CLOSE, "".into())).await;
-    }
-}
-
-fn convert(delivery: lapin::message::Delivery) -> Delivery {
-    let message = Message {
-        exchange: delivery.exchange.into(),
-        routing_key: delivery.routing_key.into(),
-        properties: Properties::from_amqp(&delivery.properties),
-        body: delivery.data.into(),
-    };
-    Delivery { tag: delivery.delivery_tag, redelivered: delivery.redelivered, message }
-}
-
-/// Ends when either side cancels it, and yields an error when its channel is lost.
-#[derive(Debug)]
-pub struct Consumer {
-    inner: lapin::Consumer,
-    channel: Channel,
-    /// Holds the watch, if there is one, and ends it when dropped.
-    cut_off: JoinSet<Error>,
-}
-
-impl Consumer {
-    /// Makes it also yield an error when its node is [cut off](Connection::cut_off).
-    pub fn watched(mut self) -> Self {
-        let (connection, queue) = (self.channel.connection.clone(), self.inner.queue());
-        self.cut_off.spawn(async move { connection.cut_off(queue.as_str(), CUT_OFF_AFTER).await });
-        self
-    }
-
-    /// Asks for no more. Read on to the end of the stream: deliveries may be on their way.
-    pub fn cancel(&self) -> impl Future<Output = Result<()>> + use<> {
-        let (channel, tag) = (self.channel.inner.clone(), self.inner.tag());
-        async move {
-            let call = channel.basic_cancel(tag, BasicCancelOptions::default());
-            in_time("cancelling a consumer", call).await
-        }
-    }
-}
-
-impl Stream for Consumer {
-    type Item = Result<Delivery>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let next = self.inner.poll_next_unpin(cx);
-        if next.is_pending()
-            && let Poll::Ready(Some(Ok(error))) = self.cut_off.poll_join_next(cx)
-        {
-            return Poll::Ready(Some(Err(error)));
-        }
-        next.map(|next| next.map(|delivery| delivery.map(convert).map_err(Error::from)))
     }
 }

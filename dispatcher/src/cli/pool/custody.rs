@@ -101,7 +101,7 @@ impl Custody {
 
         let channel = broker.consuming.channel().await?;
         let queue = topology::journal(pool).name;
-        let mut journal = channel.consume(&queue, Candidate::PREFETCH).await?;
+        let mut journal = channel.consume(&queue, Candidate::PREFETCH).await?.closing_its_channel();
         let recovery = replay(broker, pool, &mut journal).await?;
         if !recovery.contents.released {
             sleep(Duration::from_micros(Lease::LENGTH)).await;
