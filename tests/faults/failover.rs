@@ -92,6 +92,9 @@ async fn is_deposed_by(
     let submit = async || domain.submit(Request::raw("work", "")).await.unwrap();
     let mut handles = join_all((0..12).map(|_| submit())).await;
     Metrics::reach(&[&owner], &[("tds_arrived_total", 12)]).await;
+    // A crash may repeat the tasks of its last second.
+    let waited = async || Metrics::of([&owner]).await.sum("tds_oldest_waiting_seconds");
+    eventually("the tasks to be 3 s old", async || waited().await > Some(3.0)).await;
 
     fault(&mut owner, true);
     comes_to_own(&standby, 1).await;
