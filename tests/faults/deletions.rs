@@ -95,6 +95,11 @@ async fn no_task_is_lost_with_the_queues_and_exchanges_that_all_pools_share() {
     let system = System::new().await;
     let _dispatcher = system.serve("").await;
     let mut load = Load::start(system.url(), "work").await;
+    // Until a new pool is bound its tasks pass the router, and would go with that queue.
+    let bindings = ["bindings", system.vhost.name(), "e", "tds.due", "q", "tds.inbox.work"];
+    let bound = async || system.vhost.management().get::<Vec<Value>>(&bindings).await.unwrap();
+    eventually("the pool to be bound", async || !bound().await.is_empty()).await;
+    load.flows().await;
     let queues = ["tds.registry", "tds.router", "tds.expired"];
     let exchanges = ["tds.tasks", "tds.pools", "tds.unrouted", "tds.delay.250", "tds.signals"];
     let steering = ["tds.commands", "tds.presence", "tds.peers"];
