@@ -1,5 +1,5 @@
 //! The examples, run as they are written.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "nothing here calls an example's `main`")]
 
 #[path = "../../client-sdk/examples/result_stream.rs"]
 mod result_stream;

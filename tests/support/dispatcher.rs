@@ -3,7 +3,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use reqwest::header::HeaderMap;
 use tds_dev_broker::Port;
 use tempfile::TempDir;
 
@@ -21,7 +20,6 @@ pub(crate) struct Dispatcher {
 #[derive(Debug)]
 pub(crate) struct Response {
     pub(crate) status: u16,
-    pub(crate) headers: HeaderMap,
     pub(crate) body: String,
 }
 
@@ -111,6 +109,6 @@ pub(crate) async fn http_get(url: &str) -> reqwest::Result<Response> {
         tds_dev_broker::http_client().tls_certs_only([]).timeout(DEADLINE).build().unwrap()
     });
     let response = CLIENT.get(url).send().await?;
-    let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    Ok(Response { status, headers, body: response.text().await? })
+    let status = response.status().as_u16();
+    Ok(Response { status, body: response.text().await? })
 }

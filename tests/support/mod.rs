@@ -8,7 +8,6 @@
 //! system.worker("echo", 1).await.next().await.complete("HELLO").await;
 //! assert_eq!(client.result().await.text(), "HELLO");
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod amqp;
 mod client;
@@ -24,11 +23,11 @@ mod worker;
 
 pub(crate) use amqp::{Amqp, Message, text};
 pub(crate) use client::{PlainClient, Task, TaskResult};
-pub(crate) use dispatcher::{Dispatcher, Response, http_get};
+pub(crate) use dispatcher::{Dispatcher, http_get};
 pub(crate) use metrics::Metrics;
 pub(crate) use nix::sys::signal::Signal;
 pub(crate) use process::{Output, Process};
 pub(crate) use starts::{Start, Starts, arrived, most_at_once, naps};
 pub(crate) use system::System;
 pub(crate) use wait::{DEADLINE, eventually, eventually_some, within_deadline};
-pub(crate) use worker::{Attempt, Outcome, PlainWorker, RunningWorker};
+pub(crate) use worker::{Outcome, PlainWorker, RunningWorker};

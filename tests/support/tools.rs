@@ -24,6 +24,7 @@ pub(crate) fn chromium() -> Command {
     command("chromium", path())
 }
 
+#[cfg(feature = "kafka")]
 pub(crate) fn kcat() -> Command {
     command("kcat", path())
 }
