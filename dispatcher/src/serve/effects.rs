@@ -2,6 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -64,6 +68,7 @@ pub(super) struct Effects {
     young: HashMap<String, Instant>,
     /// Set while the pool's first queues are young.
     acks_from: Option<Instant>,
+    warned_of_probe: Arc<AtomicBool>,
 }
 
 impl Effects {
@@ -91,6 +96,7 @@ impl Effects {
             pending: FuturesUnordered::new(),
             forwards: FuturesOrdered::new(),
             young: HashMap::new(),
+            warned_of_probe: Arc::default(),
             acks_from: (!found.missing.is_empty()).then(|| Instant::now() + QUEUE_SETTLES),
         };
         effects.opened(Source::Journal, 0, journal.clone());
@@ -149,14 +155,20 @@ impl Effects {
                 );
             }
             Output::Probe { target, queue, ours } => {
-                let probes = self.link.probes.clone();
+                let (probes, warned) = (self.link.probes.clone(), self.warned_of_probe.clone());
                 self.pending.push(Box::pin(async move {
                     match probes.probe(&queue).await {
                         Ok(None) if ours => {
                             Err(amqp::Error::NotFound(format!("the queue {queue} is gone")))
                         }
                         Err(error) if ours => Err(error),
-                        state => Ok(Input::Probed(target, state.ok().flatten())),
+                        Err(error) => {
+                            if !warned.swap(true, Ordering::Relaxed) {
+                                tracing::warn!(queue, %error, "cannot look at a queue, so it counts as missing");
+                            }
+                            Ok(Input::Probed(target, None))
+                        }
+                        Ok(state) => Ok(Input::Probed(target, state)),
                     }
                 }));
             }

@@ -17,6 +17,7 @@ use crate::{Operation, Output, Source, journal::PoolRecord};
 const WINDOW: Micros = 250 * MILLISECOND;
 /// A domain floods if it sends this many messages in a window. A large one counts as several.
 const FLOOD: usize = 400;
+const STILL_A_FLOOD: usize = FLOOD / 4;
 const BYTES_PER_MESSAGE: usize = 16 << 10;
 const MAX_DIVERTED: usize = 64;
 const CALM: Micros = 60 * SECOND;
@@ -29,6 +30,7 @@ pub(super) struct Diversion {
     switch: Option<Switch>,
     window_began: Micros,
     sent_in_window: BTreeMap<String, usize>,
+    flood_in_window: usize,
     last_flood: Micros,
 }
 
@@ -90,22 +92,27 @@ impl Owner {
             );
             return true;
         }
+        let diversion = &mut self.diversion;
+        if self.now > diversion.window_began + WINDOW {
+            (diversion.window_began, diversion.flood_in_window) = (self.now, 0);
+            diversion.sent_in_window.clear();
+        }
+        let weight = 1 + message.body.len() / BYTES_PER_MESSAGE;
         if *source == Source::Flood {
-            self.diversion.last_flood = self.now;
+            diversion.flood_in_window += weight;
+            if diversion.flood_in_window >= STILL_A_FLOOD {
+                diversion.last_flood = self.now;
+            }
         } else if let (None, Some((domain, _))) =
-            (self.diversion.switch, message.routing_key.split_once('.'))
+            (diversion.switch, message.routing_key.split_once('.'))
         {
-            self.count_message(domain, 1 + message.body.len() / BYTES_PER_MESSAGE);
+            self.count_message(domain, weight);
         }
         false
     }
 
     fn count_message(&mut self, domain: &str, weight: usize) {
         let diversion = &mut self.diversion;
-        if self.now > diversion.window_began + WINDOW {
-            diversion.window_began = self.now;
-            diversion.sent_in_window.clear();
-        }
         let Some(sent) = diversion.sent_in_window.get_mut(domain) else {
             diversion.sent_in_window.insert(domain.to_owned(), weight);
             return;
