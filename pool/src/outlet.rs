@@ -244,6 +244,12 @@ impl Outlet {
         std::mem::take(&mut self.unsent)
     }
 
+    /// The tickets in the last `messages` of the line, oldest first, as their confirms come.
+    pub(crate) fn last_tickets(&self, messages: usize) -> Vec<Ticket> {
+        let last = self.line.range(self.line.len().saturating_sub(messages)..);
+        last.flat_map(|forward| &forward.tickets).copied().collect()
+    }
+
     /// Whether a task has been forwarded lately, so that the queue's depth is likely to be moving.
     pub(crate) fn line_is_new(&self, now: Micros) -> bool {
         self.line.back().is_some_and(|last| now < last.sent + LINE_IS_NEW_FOR)
@@ -313,5 +319,28 @@ impl Outlet {
             }
             Workers::Sdk { .. } => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tds_wire::Properties;
+
+    use super::*;
+
+    fn outlet() -> Outlet {
+        Outlet::new("queue".into(), Workers::Plain(SlotEstimate::default()))
+    }
+
+    fn forward(outlet: &mut Outlet, ticket: Ticket) {
+        let message = Message::to_queue("queue", Properties::default(), Vec::<u8>::new());
+        outlet.push_message(0, ticket, message);
+    }
+
+    #[test]
+    fn tickets_are_in_the_order_of_their_messages() {
+        let mut outlet = outlet();
+        (1..=4).for_each(|ticket| forward(&mut outlet, ticket));
+        assert_eq!(outlet.last_tickets(3), [2, 3, 4]);
     }
 }

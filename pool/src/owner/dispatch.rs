@@ -270,14 +270,7 @@ impl Owner {
             false => Operation::Forward(id, outlet.last_number),
         };
         if !messages.is_empty() {
-            let tickets = outlet
-                .line
-                .iter()
-                .rev()
-                .take(messages.len())
-                .flat_map(|it| &it.tickets)
-                .copied()
-                .collect();
+            let tickets = outlet.last_tickets(messages.len());
             outlet.unconfirmed.push_back(tickets);
             self.outputs.push(Output::Publish(operation, messages));
         }
