@@ -81,7 +81,7 @@ pub(crate) struct Outlet {
     probed_number: u64,
     /// When the line was last seen to be waiting.
     seen_waiting: Micros,
-    /// Since when the queue has had neither messages nor consumers.
+    /// Since when the queue has had neither messages nor consumers, with tasks in flight.
     pub(crate) deserted_since: Option<Micros>,
 }
 
@@ -301,7 +301,7 @@ impl Outlet {
         self.probe.answered();
         let Some(state) = state else { return self.hold_until_next_look() };
         (self.consumers, self.depth) = (state.consumers, state.ready);
-        let deserted = state.consumers == 0 && state.ready == 0;
+        let deserted = state.consumers == 0 && state.ready == 0 && self.in_flight > 0;
         self.deserted_since = self.deserted_since.or(Some(now)).filter(|_| deserted);
         if state.ready > 0 && self.probed_number == self.confirmed_number {
             self.line.iter_mut().take(self.guessed).for_each(|forward| forward.likely_start = None);
@@ -342,5 +342,14 @@ mod tests {
         let mut outlet = outlet();
         (1..=4).for_each(|ticket| forward(&mut outlet, ticket));
         assert_eq!(outlet.last_tickets(3), [2, 3, 4]);
+    }
+
+    #[test]
+    fn a_queue_is_deserted_only_from_when_tasks_are_missing() {
+        let (mut outlet, empty) = (outlet(), QueueState::default());
+        outlet.looked(1, Some(&empty), false, Ahead::Auto);
+        forward(&mut outlet, 1);
+        outlet.looked(2, Some(&empty), false, Ahead::Auto);
+        assert_eq!(outlet.deserted_since, Some(2));
     }
 }
