@@ -74,10 +74,15 @@ impl Owner {
     }
 
     pub(super) fn read_lane(&mut self, number: usize, delivery: Option<Delivery>) {
+        // In an alarm the broker still answers fetches, and holds back what is written.
+        let writes_are_stuck = !self.commits.is_empty() && !self.journal.may_dispatch(self.now);
         let lane = &mut self.lanes[number];
         lane.fetching = false;
         let Some(Delivery { tag, redelivered, message }) = delivery else {
             lane.found_empty(self.now);
+            if writes_are_stuck {
+                lane.empty_since = None;
+            }
             if lane.tasks > 0 && lane.empty_since.is_some_and(|since| self.now > since + LOST_AFTER)
             {
                 self.write_off(number);
