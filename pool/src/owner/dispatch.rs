@@ -122,6 +122,10 @@ impl Owner {
 
     fn dispatch_to(&mut self, group: usize) -> Step {
         let Some(key) = self.groups[group].domains.next() else { return Step::Stalled };
+        // A task in a queue that nobody reads would take a place from the groups that can run one.
+        if self.settings.max_running.is_some() && self.is_stranded(group) {
+            return Step::Stalled;
+        }
         let domain = &mut self.domains[key];
         let limited = domain.throttle.is_enforced() || self.throttle.is_enforced();
         let Some(index) = self.groups[group].choose_outlet(limited) else {

@@ -45,9 +45,12 @@ impl Owner {
 
     /// Whether the domain could not start a task now even if it were its turn.
     pub(super) fn is_blocked(&self, domain: &Domain) -> bool {
-        let stranded =
-            || !self.groups[domain.group].is_live() && self.groups.iter().any(Group::is_live);
-        domain.blocker(self.now).is_some() || stranded()
+        domain.blocker(self.now).is_some() || self.is_stranded(domain.group)
+    }
+
+    /// Whether the group has no worker, while another has.
+    pub(super) fn is_stranded(&self, group: usize) -> bool {
+        !self.groups[group].is_live() && self.groups.iter().any(Group::is_live)
     }
 
     /// Call it after any change to the domain's tasks, limits or group.
