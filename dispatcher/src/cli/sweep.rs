@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tds_wire::{
     Delivery,
     amqp::{self, Acks, Channel, Connection, Consumer, DEADLINE, QueueState},
@@ -38,6 +38,7 @@ pub(super) struct Sweep {
     expected: u64,
     /// Keeps a queue that is being filled from being read for ever.
     limit: Option<u64>,
+    latecomers: u64,
 }
 
 impl Sweep {
@@ -74,6 +75,7 @@ impl Sweep {
             bytes: 0,
             expected,
             limit: None,
+            latecomers: 0,
         }))
     }
 
@@ -133,6 +135,19 @@ impl Sweep {
         timeout(DEADLINE, answer)
             .await
             .with_context(|| format!("{} does not answer", self.queue))?
+    }
+
+    pub(super) fn queue(&self) -> &str {
+        &self.queue
+    }
+
+    /// How many messages the consumer has taken since the end was read. The broker no longer
+    /// counts them as ready. They go back with the rest.
+    pub(super) fn latecomers(&mut self) -> u64 {
+        while let Some(Some(Ok(_))) = self.consumer.next().now_or_never() {
+            self.latecomers += 1;
+        }
+        self.latecomers
     }
 
     /// Removes these messages from the queue.

@@ -56,16 +56,6 @@ impl Broker {
         Ok(())
     }
 
-    /// The messages that have come for the pool, and that nobody has read.
-    pub(super) async fn arrivals(&self, pool: &Name) -> amqp::Result<u64> {
-        let mut messages = 0;
-        for queue in entrances(pool) {
-            messages +=
-                u64::from(self.channels.probe(&queue.name).await?.unwrap_or_default().ready);
-        }
-        Ok(messages)
-    }
-
     pub(super) async fn close(self) {
         tokio::join!(self.consuming.close(), self.publishing.close());
     }

@@ -21,7 +21,7 @@ use tokio::time::sleep;
 
 use super::{
     custody::{Broker, Custody, entrances},
-    inventory::Inventory,
+    inventory::{Held, Inventory},
 };
 use crate::cli::{Globals, owner};
 
@@ -38,10 +38,10 @@ pub(super) async fn run(globals: &Globals, pool: &Name) -> anyhow::Result<()> {
         )?;
     }
     let mut custody = Custody::take(globals, &broker, pool).await?;
-    let Inventory { tasks, held } = Inventory::take(&broker, &mut custody).await?;
+    let Inventory { tasks, mut held } = Inventory::take(&broker, &mut custody).await?;
     require_no_tasks(pool, tasks.len() as u64)?;
     require_unused(&broker, &custody).await?;
-    close_entrances(&broker, &custody).await?;
+    close_entrances(&broker, &custody, &mut held).await?;
 
     let channel = broker.consuming.channel().await?;
     for queue in queues(&custody) {
@@ -88,7 +88,11 @@ async fn require_unused(
 }
 
 /// Opens them again, and fails, if a task comes.
-async fn close_entrances(broker: &Broker, custody: &Custody) -> anyhow::Result<()> {
+async fn close_entrances(
+    broker: &Broker,
+    custody: &Custody,
+    held: &mut Held,
+) -> anyhow::Result<()> {
     let pool = &custody.pool;
     let channel = broker.consuming.channel().await?;
     let mut bindings =
@@ -104,12 +108,12 @@ async fn close_entrances(broker: &Broker, custody: &Custody) -> anyhow::Result<(
         channel.unbind(&queue.name, exchange, key).await?;
     }
     sleep(QUIET).await;
-    if broker.arrivals(pool).await? == 0 {
+    if held.arrivals(broker, pool).await? == 0 {
         // Until they have read this, routers write to the inbox.
         Entry::Deleted(pool.clone()).append(&broker.publisher).await?;
         sleep(QUIET).await;
         let registry = Registry::read(&broker.consuming, &broker.publisher).await?;
-        if !registry.pools.contains(pool) && broker.arrivals(pool).await? == 0 {
+        if !registry.pools.contains(pool) && held.arrivals(broker, pool).await? == 0 {
             return Ok(());
         }
         Entry::Created(pool.clone()).append(&broker.publisher).await?;

@@ -45,7 +45,7 @@ pub(super) async fn run(globals: &Globals, pool: &Name, target: &str) -> anyhow:
         let tally = move_out(&broker, &custody, tasks, &mut held, &exit).await?;
         custody.seal(&broker).await?;
         held.remove_the_rest().await?;
-        anyhow::Ok((tally, broker.arrivals(pool).await?))
+        anyhow::Ok((tally, held.arrivals(&broker, pool).await?))
     };
     let (emptied, released) = (emptied.await, held.release().await);
     let closed = channel.delete_exchange(&exit).await;

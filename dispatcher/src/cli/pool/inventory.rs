@@ -1,10 +1,10 @@
 //! All that a pool holds, read and not yet acknowledged.
 
 use tds_pool::{Evacuation, Leftovers, MAX_LANES};
-use tds_wire::{Message, pack::Pack, topology};
+use tds_wire::{Message, Name, amqp, pack::Pack, topology};
 
 use super::{
-    custody::{Broker, Custody},
+    custody::{Broker, Custody, entrances},
     gather,
 };
 use crate::cli::{spool::Spool, sweep::Sweep};
@@ -80,6 +80,21 @@ impl Inventory {
 }
 
 impl Held {
+    /// The messages that have come for the pool since the inventory was taken.
+    pub(super) async fn arrivals(&mut self, broker: &Broker, pool: &Name) -> amqp::Result<u64> {
+        let (entrances, mut messages) = (entrances(pool), 0);
+        for queue in &entrances {
+            let state = broker.channels.probe(&queue.name).await?;
+            messages += u64::from(state.unwrap_or_default().ready);
+        }
+        for sweep in &mut self.sweeps {
+            if entrances.iter().any(|queue| queue.name == sweep.queue()) {
+                messages += sweep.latecomers();
+            }
+        }
+        Ok(messages)
+    }
+
     /// These tasks are safe elsewhere. Removes the messages that have no other.
     pub(super) async fn settled(&mut self, receipts: Vec<Receipt>) -> anyhow::Result<()> {
         let mut emptied = Vec::new();
