@@ -83,6 +83,12 @@ impl Origin {
         let mut headers = read_headers(record)?;
         let domain = read_domain(record, &headers, domain_from);
         self.domain = domain.clone().ok();
+        // Such as `tds-domain`, for which the dispatcher would reject the task.
+        if let DomainFrom::Header(name) = domain_from
+            && name.starts_with(header::RESERVED_PREFIX)
+        {
+            headers.0.remove(name);
+        }
         if let Some(id) = take_text(&mut headers, ID)? {
             self.id = id;
         }
