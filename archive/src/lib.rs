@@ -19,4 +19,5 @@ pub use query::{InvalidQuery, Query};
 pub use record::{AttemptRecord, History, Visibility};
 pub use service::Archiver;
 pub use shelf::{Erased, Search, Shelf, Unreadable, read_object};
+pub use store::check_options;
 pub use time::{InvalidTime, Time};

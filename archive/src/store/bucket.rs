@@ -6,8 +6,11 @@ use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use object_store::{
     GetOptions, GetRange, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
-    aws::AmazonS3Builder, azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder,
-    local::LocalFileSystem, path::Path,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    local::LocalFileSystem,
+    path::Path,
 };
 use tds_config::Options;
 use url::Url;
@@ -99,6 +102,17 @@ impl Store for Bucket {
 
     fn bucket(&self) -> Option<&Bucket> {
         Some(self)
+    }
+}
+
+/// Whether a store of this scheme would refuse the option. Kafka's are left to librdkafka.
+pub(super) fn refuses_option(scheme: &str, key: &str) -> bool {
+    let key = key.to_lowercase();
+    match scheme {
+        "s3" => key.parse::<AmazonS3ConfigKey>().is_err(),
+        "gs" => key.parse::<GoogleConfigKey>().is_err(),
+        "az" => key.parse::<AzureConfigKey>().is_err(),
+        other => other == "file",
     }
 }
 

@@ -7,7 +7,7 @@ mod kafka;
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
-use tds_config::{ArchiveKind, Options};
+use tds_config::{Archive, ArchiveKind, ArchiveState, Options};
 use tds_wire::Name;
 
 pub(crate) use self::bucket::Bucket;
@@ -33,6 +33,20 @@ pub(crate) fn open(uri: &str, options: &Options) -> Result<Arc<dyn Store>> {
         Some(_) => Err(Error::setup(uri, "this tds was built without the feature `kafka`")),
         None => Ok(Arc::new(Bucket::open(uri, options)?)),
     }
+}
+
+/// Fails for an option that its store does not have. It opens no store, so it needs no credentials.
+pub fn check_options(archive: &Archive) -> Result<()> {
+    for target in archive.targets().filter(|target| target.state != ArchiveState::Disabled) {
+        if let Some(uri) = &target.uri
+            && let Some((scheme, _)) = uri.split_once("://")
+            && let Some(key) =
+                target.options.0.keys().find(|key| bucket::refuses_option(scheme, key))
+        {
+            return Err(Error::setup(uri, format!("it has no option {key:?}")));
+        }
+    }
+    Ok(())
 }
 
 /// Records of one kind and one domain that closed within one hour, oldest first.

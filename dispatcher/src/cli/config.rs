@@ -54,6 +54,7 @@ fn check(file: &Path, json: bool) -> anyhow::Result<()> {
     let pools = Config::load(file).map_err(anyhow::Error::from).and_then(|config| {
         tds_builtin::check_builtins(&config)?;
         tds_builtin::check_kafka_sources(&config)?;
+        tds_archive::check_options(&config.archive)?;
         Ok(config.pool_names())
     });
     let printed = match (&pools, json) {
