@@ -79,7 +79,7 @@ impl Operation {
 #[derive(Debug)]
 pub enum Input {
     Delivered(Source, Delivery),
-    /// The last delivery from this source has been passed on.
+    /// The last delivery of an ended or replaced subscription has been passed on.
     Unsubscribed(Source),
     Fetched(Fetch, Option<Delivery>),
     /// `None` if the queue is missing.

@@ -6,7 +6,8 @@
 use tds_scheduler::{Micros, SECOND};
 
 const WINDOW_BYTES: usize = 32 << 20;
-const FIRST: u16 = 64;
+/// For a queue that holds many messages of unknown size.
+const CAUTIOUS: u16 = 64;
 const SMALLEST: u16 = 4;
 const LARGEST: u16 = 4096;
 /// A large message keeps the window small for this long.
@@ -25,13 +26,21 @@ pub(crate) struct ReadAhead {
 
 impl Default for ReadAhead {
     fn default() -> Self {
-        Self { subscribed: None, auto: FIRST, largest: 0, largest_at: 0, seen: 0 }
+        Self { subscribed: None, auto: LARGEST, largest: 0, largest_at: 0, seen: 0 }
     }
 }
 
 impl ReadAhead {
     pub(crate) fn auto(&self) -> u16 {
         self.auto
+    }
+
+    /// Before the first subscription, `depth` messages are waiting. An empty queue fills no faster
+    /// than its publishers send, which leaves time to shut the window.
+    pub(crate) fn expect(&mut self, depth: u64) {
+        if self.largest_at == 0 && self.subscribed.is_none() && depth > CAUTIOUS.into() {
+            self.auto = CAUTIOUS;
+        }
     }
 
     pub(crate) fn delivered(&mut self, now: Micros, bytes: usize) {
@@ -57,6 +66,8 @@ mod tests {
     #[test]
     fn the_window_opens_for_small_messages_and_shuts_at_the_first_large_one() {
         let mut read_ahead = ReadAhead::default();
+        read_ahead.expect(1000);
+        assert_eq!(read_ahead.auto(), CAUTIOUS);
         (0..100).for_each(|_| read_ahead.delivered(SECOND, 256));
         assert_eq!(read_ahead.auto(), LARGEST);
         read_ahead.delivered(SECOND, 8 << 20);

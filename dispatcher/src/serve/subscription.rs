@@ -1,12 +1,17 @@
 //! Passing one queue's deliveries on, with a prefetch that can change.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use tds_pool::Source;
 use tds_wire::{
     Delivery,
     amqp::{self, Backoff, Channel, Connection, GatePass},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
@@ -14,6 +19,9 @@ use super::link::Link;
 /// A client's queue may be consumed on one channel after another. The tags that are passed on carry
 /// the channel's number above these bits, so that a late acknowledgement cannot hit another message.
 pub(super) const TAG_BITS: u32 = 48;
+
+/// A queue that has other consumers never counts none.
+const RETURNS_END: Duration = Duration::from_secs(3);
 
 pub(super) enum Event {
     /// The channel, and its number, on which the following deliveries are acknowledged.
@@ -87,21 +95,39 @@ impl Pump {
     async fn read_on_new_channel(&mut self) -> amqp::Result<()> {
         let channel = self.connection.channel().await?;
         self.send(Event::Opened(self.source.clone(), self.channel_number, channel.clone()));
+        let mut cancelled = None;
         loop {
-            let prefetch = *self.prefetch.borrow_and_update();
-            if let Some(prefetch) = prefetch {
-                self.read_until_change(&channel, prefetch).await?;
-            } else {
+            if self.prefetch.borrow_and_update().is_none() {
                 self.send(Event::Unsubscribed(self.source.clone()));
                 if self.prefetch.changed().await.is_err() {
                     return Ok(());
                 }
+                continue;
             }
+            if let Some(cancelled) = cancelled.take() {
+                self.await_returns(&channel, cancelled).await?;
+                continue;
+            }
+            self.read_until_change(&channel).await?;
+            self.send(Event::Unsubscribed(self.source.clone()));
+            cancelled = Some(Instant::now());
         }
     }
 
+    /// What was on its way to a cancelled consumer goes back to a quorum queue, and later messages
+    /// would pass it. The broker counts that consumer until all its deliveries are back or settled.
+    async fn await_returns(&self, channel: &Channel, cancelled: Instant) -> amqp::Result<()> {
+        while cancelled.elapsed() < RETURNS_END
+            && channel.probe(&self.queue).await?.is_some_and(|queue| queue.consumers > 0)
+        {
+            sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+
     /// A live consumer's prefetch cannot be changed, so a change ends it.
-    async fn read_until_change(&mut self, channel: &Channel, prefetch: u16) -> amqp::Result<()> {
+    async fn read_until_change(&mut self, channel: &Channel) -> amqp::Result<()> {
+        let Some(prefetch) = *self.prefetch.borrow_and_update() else { return Ok(()) };
         let mut consumer = channel.consume(&self.queue, prefetch).await?;
         let mut watcher = self.prefetch.clone();
         let mut changed = std::pin::pin!(watcher.changed());

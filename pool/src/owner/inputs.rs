@@ -13,6 +13,8 @@ use crate::{Operation, Output, Source, read_ahead::ReadAhead};
 const OUTCOMES_PREFETCH: u16 = 8192;
 /// A client's queue keeps its own backlog, so only this much of it is read ahead under `auto`.
 const SOURCE_PREFETCH: u16 = 100;
+/// The inbox holds packs.
+const INBOX_PREFETCH: u16 = 256;
 /// What is read ahead from the second intake is in the way of what comes from the first.
 const FLOOD_PREFETCH: u16 = 1024;
 /// A publisher may have routed a task just before the binding, and be slower than the first marker.
@@ -134,24 +136,26 @@ impl Owner {
 
     fn subscribe(&mut self, source: Source, wanted: bool) {
         let subscription = self.inputs.sources.entry(source.clone()).or_default();
+        if wanted && subscription.read_ahead.subscribed.is_none() {
+            match self.gauges.get(queue_of(&self.pool, &source).as_str()) {
+                Some(gauge) if !gauge.probe.knows(0) => return,
+                Some(gauge) => subscription.read_ahead.expect(gauge.ready),
+                None => {}
+            }
+        }
         let (configured, auto) = (self.settings.prefetch_count, subscription.read_ahead.auto());
         let prefetch = wanted.then(|| match source {
             Source::Outcomes => OUTCOMES_PREFETCH,
             Source::Queue(_) => configured.unwrap_or(auto.min(SOURCE_PREFETCH)),
             Source::Flood => configured.unwrap_or(auto.min(FLOOD_PREFETCH)),
+            Source::Inbox => configured.unwrap_or(auto.min(INBOX_PREFETCH)),
             _ => configured.unwrap_or(auto),
         });
         if std::mem::replace(&mut subscription.read_ahead.subscribed, prefetch) == prefetch {
             return;
         }
         subscription.is_open |= wanted;
-        let queue = match &source {
-            Source::Intake => topology::intake(&self.pool).name,
-            Source::Flood => topology::flood(&self.pool).name,
-            Source::Inbox => topology::inbox(&self.pool).name,
-            Source::Queue(queue) => queue.to_string(),
-            _ => topology::outcomes_name(&self.pool),
-        };
+        let queue = queue_of(&self.pool, &source);
         self.outputs.push(match prefetch {
             Some(prefetch) => Output::Subscribe(source, queue, prefetch),
             None => Output::Unsubscribe(source),
@@ -229,5 +233,15 @@ impl Owner {
     fn finish_opening(&mut self) {
         self.inputs.opening = Opening::Open;
         self.unwritten.pool = true;
+    }
+}
+
+fn queue_of(pool: &str, source: &Source) -> String {
+    match source {
+        Source::Intake => topology::intake(pool).name,
+        Source::Flood => topology::flood(pool).name,
+        Source::Inbox => topology::inbox(pool).name,
+        Source::Queue(queue) => queue.to_string(),
+        _ => topology::outcomes_name(pool),
     }
 }

@@ -69,6 +69,12 @@ impl Owner {
         }
     }
 
+    /// The source can be subscribed to again only once all its deliveries are acknowledged.
+    pub(super) fn unsubscribed(&mut self, source: &Source) {
+        self.inputs.unsubscribed(source);
+        self.holds.oldest_from(source, usize::MAX).into_iter().for_each(|hold| self.rehome(hold));
+    }
+
     fn rehome_older_than(&mut self, moment: Micros) {
         while let Some((hold, _)) = self.holds.oldest().filter(|(_, since)| *since <= moment) {
             self.rehome(hold);

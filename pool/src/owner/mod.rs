@@ -134,7 +134,7 @@ impl Owner {
             }
             Input::Delivered(Source::Outcomes, delivery) => self.read_outcomes(delivery),
             Input::Delivered(source, delivery) => self.read_arrivals(source, delivery),
-            Input::Unsubscribed(source) => self.inputs.unsubscribed(&source),
+            Input::Unsubscribed(source) => self.unsubscribed(&source),
             Input::Fetched(Fetch::Lane(lane), delivery) => self.read_lane(lane, delivery),
             Input::Fetched(Fetch::Recall(outlet), delivery) => self.read_recalled(outlet, delivery),
             Input::Probed(target, state) => self.looked(target, state),
