@@ -60,6 +60,10 @@ pub(super) const LIMITER_THROTTLED_TOTAL: Counter = Counter(
     "tds_limiter_throttled_total",
     "Tasks that a rate limit held, or in shadow mode would have.",
 );
+pub(super) const LIMITER_SHADOWED_TOTAL: Counter = Counter(
+    "tds_limiter_shadowed_total",
+    "Those of the throttled tasks that a limit in shadow mode only counted.",
+);
 pub(super) const DOMAIN_WAITING_TASKS: Gauge =
     Gauge("tds_domain_waiting_tasks", "A domain's tasks that are read and not yet forwarded.");
 pub(super) const DOMAIN_IN_FLIGHT_TASKS: Gauge =

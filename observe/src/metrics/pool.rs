@@ -78,12 +78,13 @@ fn add_domain(out: &mut Families, pool: &str, domain: &str, record: &DomainRecor
     }
     out.histogram(TASK_WAIT_SECONDS, &[pool, domain], &record.waits);
     out.histogram(TASK_RUN_SECONDS, &[pool, domain], &record.runs);
-    for (mode, decisions) in [("enforced", record.enforced), ("shadow", record.shadow)] {
-        if decisions.allowed + decisions.throttled > 0 {
-            let labels = &[pool, domain, ("mode", mode)];
-            out.counter(LIMITER_ALLOWED_TOTAL, labels, decisions.allowed);
-            out.counter(LIMITER_THROTTLED_TOTAL, labels, decisions.throttled);
-        }
+    let (enforced, shadow) = (record.enforced, record.shadow);
+    let (allowed, throttled) =
+        (enforced.allowed + shadow.allowed, enforced.throttled + shadow.throttled);
+    if allowed + throttled > 0 {
+        out.counter(LIMITER_ALLOWED_TOTAL, &[pool, domain], allowed);
+        out.counter(LIMITER_THROTTLED_TOTAL, &[pool, domain], throttled);
+        out.counter(LIMITER_SHADOWED_TOTAL, &[pool, domain], shadow.throttled);
     }
 }
 
