@@ -97,7 +97,11 @@ async fn a_slot_is_neither_forgotten_nor_leaked_when_the_dispatcher_is_killed() 
             break;
         }
     }
-    assert!(worker.next_within(A_WHILE).await.is_none());
+    // The crash may repeat the witness.
+    while let Some(attempt) = worker.next_within(A_WHILE).await {
+        assert_eq!(attempt.domain, "witness");
+        attempt.complete("").await;
+    }
 
     first.complete("").await;
     let _worker = worker.echo();
