@@ -118,7 +118,7 @@ impl Domain {
         self.backlogs().map(|(_, backlog)| backlog.len()).sum()
     }
 
-    /// What `max_backlog` limits and a purge covers.
+    /// Waiting or delayed.
     pub(crate) fn unstarted(&self) -> u64 {
         self.waiting() + self.sleeping + self.delayed
     }

@@ -81,6 +81,7 @@ pub(crate) struct Outlet {
     probed_number: u64,
     /// When the line was last seen to be waiting.
     seen_waiting: Micros,
+    pub(crate) doubted: bool,
     /// Since when the queue has had neither messages nor consumers, with tasks in flight.
     pub(crate) deserted_since: Option<Micros>,
 }
@@ -110,6 +111,7 @@ impl Outlet {
             probe: Probe::default(),
             probed_number: 0,
             seen_waiting: 0,
+            doubted: false,
             deserted_since: None,
         }
     }
@@ -288,6 +290,18 @@ impl Outlet {
     /// The number of the last message that a queue of this depth can no longer hold.
     pub(crate) fn taken_through(&self, depth: u32) -> u64 {
         self.probed_number.saturating_sub(depth.into())
+    }
+
+    /// A queue that is slow to answer reports no messages and no consumers. So that its workers
+    /// have all gone is believed only the second time.
+    pub(crate) fn doubts(&mut self, state: Option<&QueueState>) -> bool {
+        let is_blank = state.is_some_and(|state| state.ready == 0 && state.consumers == 0);
+        self.doubted = is_blank && self.consumers > 0 && !self.doubted;
+        if self.doubted {
+            self.probe.answered();
+            self.probe.hasten();
+        }
+        self.doubted
     }
 
     /// Learns from a look. The line must already be cut to [`Self::taken_through`].

@@ -33,7 +33,7 @@ use super::{
 
 /// A client's queue that has not confirmed by then is taken to have refused, so that it holds up
 /// the acknowledgements of other clients' tasks no longer.
-const RESULT_DEADLINE: Duration = Duration::from_secs(5);
+const RESULT_DEADLINE: Duration = Duration::from_secs(10);
 /// How long an owner that has failed waits for what it has sent.
 const LAST_CONFIRMS: Duration = Duration::from_secs(2);
 

@@ -97,7 +97,7 @@ impl Owner {
         let Some(most) = self.domains[domain]
             .settings
             .max_backlog
-            .filter(|&most| self.domains[domain].unstarted() >= most)
+            .filter(|&most| self.backlog_of(domain) >= most)
         else {
             let key = self.adopt(task, domain, Home::Delivery(hold));
             return self.schedule(key);

@@ -13,7 +13,7 @@ use tds_wire::{
 use super::{Owner, attempts::Report};
 use crate::{
     Operation, Output,
-    domain::{Domain, Withdrawal},
+    domain::Withdrawal,
     held::{DomainKey, TaskKey},
     journal::{CancelRecord, Change},
 };
@@ -123,7 +123,7 @@ impl Owner {
         let domain = name.and_then(|name| self.domain_key(&name));
         let all = || self.domains.iter().map(|(key, _)| key).collect();
         let domains: BTreeSet<DomainKey> = domain.map_or_else(all, |key| [key].into());
-        let tasks = domains.iter().map(|&key| &self.domains[key]).map(Domain::unstarted).sum();
+        let tasks = domains.iter().map(|&key| self.backlog_of(key)).sum();
         match command {
             Command::Pause => self.set_paused(domain, true),
             Command::Resume => self.set_paused(domain, false),

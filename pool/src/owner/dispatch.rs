@@ -1,5 +1,7 @@
 //! Choosing the next tasks, and forwarding them.
 
+use std::collections::VecDeque;
+
 use rand::RngExt;
 use tds_scheduler::{MILLISECOND, Micros, SECOND, micros};
 use tds_wire::{
@@ -24,14 +26,14 @@ pub(super) const FORWARD_LIFE: Micros = 5 * SECOND;
 /// Choosing between groups takes a look at their workers that is at most this old.
 pub(super) const GROUPS_KNOWN_FOR: Micros = 2 * SECOND;
 /// A suspect that has run this long without killing its worker lets the next one start.
-const PROBATION: Micros = 5 * SECOND;
+const PROBATION: Micros = SECOND;
 
 /// Tasks that were interrupted more than once. They start one at a time, so that the one that kills
 /// workers is told from those that only shared a worker with it.
 #[derive(Debug, Default)]
 pub(super) struct Suspects {
     pub(super) on_trial: Option<Ticket>,
-    pub(super) sidelined: Vec<TaskKey>,
+    pub(super) sidelined: VecDeque<TaskKey>,
 }
 
 enum Step {
@@ -145,7 +147,7 @@ impl Owner {
             Step::Skipped
         } else if self.is_suspect(&self.tasks[entry.key]) && self.suspects.on_trial.is_some() {
             self.tasks[entry.key].state = State::Sidelined;
-            self.suspects.sidelined.push(entry.key);
+            self.suspects.sidelined.push_back(entry.key);
             Step::Skipped
         } else {
             self.groups[group].domains.serve(key, &mut self.domains[key].account, estimate);
@@ -351,7 +353,7 @@ impl Owner {
         });
         if !on_trial {
             self.suspects.on_trial = None;
-            for key in std::mem::take(&mut self.suspects.sidelined) {
+            if let Some(key) = self.suspects.sidelined.pop_front() {
                 self.tasks[key].state = State::Loose;
                 self.requeue(key);
             }

@@ -48,6 +48,13 @@ impl Owner {
         domain.blocker(self.now).is_some() || self.is_stranded(domain.group)
     }
 
+    /// What `max_backlog` limits and a purge covers. With no worker, a forwarded task still waits.
+    pub(super) fn backlog_of(&self, key: DomainKey) -> u64 {
+        let domain = &self.domains[key];
+        let untaken = if self.groups[domain.group].is_live() { 0 } else { domain.in_flight };
+        domain.unstarted() + u64::from(untaken)
+    }
+
     /// Whether the group has no worker, while another has.
     pub(super) fn is_stranded(&self, group: usize) -> bool {
         !self.groups[group].is_live() && self.groups.iter().any(Group::is_live)

@@ -87,7 +87,7 @@ impl Owner {
         if !has_work && outlet.line.is_empty() {
             return None;
         }
-        let unhurried = RELAXED.max(self.idle_period / 10);
+        let unhurried = (self.idle_period / 10).clamp(RELAXED, SECOND);
         Some(match &outlet.workers {
             Workers::Sdk { announced: 1.., .. } if outlet.consumers == 0 => 3 * EAGER,
             Workers::Passthrough(_) if outlet.consumers == 0 => unhurried,
@@ -122,6 +122,9 @@ impl Owner {
                 return;
             }
         };
+        if self.outlet(id).doubts(found.as_ref()) {
+            return;
+        }
         let (now, ahead, credit) = (self.now, self.ahead(), self.credit(id));
         let (had_workers, was_live) =
             (self.outlet(id).consumers > 0, self.groups[id.group].is_live());

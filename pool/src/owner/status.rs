@@ -27,8 +27,9 @@ const LIKELY_SLOTS: u32 = 4;
 impl Owner {
     pub(super) fn answer_status(&mut self) {
         for (token, domain, asked) in std::mem::take(&mut self.commands.status) {
-            let is_fresh = self.outlets().all(|outlet| outlet.probe.knows(asked))
-                && self.gauges.values().all(|gauge| gauge.probe.knows(asked));
+            let is_fresh =
+                self.outlets().all(|outlet| outlet.probe.knows(asked) && !outlet.doubted)
+                    && self.gauges.values().all(|gauge| gauge.probe.knows(asked));
             if is_fresh {
                 self.outputs.push(Output::Status(token, Box::new(self.status(domain.as_ref()))));
             } else {
