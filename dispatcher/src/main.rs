@@ -5,6 +5,11 @@ mod serve;
 
 use std::process::ExitCode;
 
+/// A task is a dozen small allocations, often freed on another thread, which the system's
+/// allocator is slow at. This one also gives a backlog's memory back once it has drained.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     cli::main()
 }

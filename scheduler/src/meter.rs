@@ -2,19 +2,24 @@
 
 use crate::{MILLISECOND, Micros, SECOND, seconds};
 
-/// A mean that follows recent samples.
+/// A mean of times that follows recent samples.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mean {
     value: f64,
-    samples: u8,
+    samples: u16,
 }
 
 impl Mean {
-    /// The first samples weigh equally; later ones weigh one part in this many.
-    const MEMORY: u8 = 8;
+    /// It remembers about this much time, so that one pre-empted task among thousands of tiny ones
+    /// does not pass for their cost, while a real change still shows within a few samples.
+    const MEMORY: f64 = 20.0 * MILLISECOND as f64;
+    const FEWEST_SAMPLES: f64 = 8.0;
+    const MOST_SAMPLES: f64 = 1024.0;
 
     pub fn add(&mut self, sample: u64) {
-        self.samples = (self.samples + 1).min(Self::MEMORY);
+        let remembered =
+            (Self::MEMORY / self.value.max(1.0)).clamp(Self::FEWEST_SAMPLES, Self::MOST_SAMPLES);
+        self.samples = (self.samples + 1).min(remembered as u16);
         self.value += (sample as f64 - self.value) / f64::from(self.samples);
     }
 
@@ -55,5 +60,20 @@ impl Throughput {
     fn counts_at(&self, now: Micros) -> [f64; 2] {
         let elapsed = now.saturating_sub(self.at) as f64;
         [0, 1].map(|i| self.decayed_counts[i] * (-elapsed / Self::MEMORIES[i] as f64).exp())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_stall_among_tiny_tasks_barely_shows_and_a_real_change_soon_does() {
+        let mut mean = Mean::default();
+        (0..2000).for_each(|_| mean.add(5));
+        mean.add(15 * MILLISECOND);
+        assert!(mean.get() < Some(25), "{mean:?}");
+        (0..12).for_each(|_| mean.add(400 * MILLISECOND));
+        assert!(mean.get() > Some(250 * MILLISECOND), "{mean:?}");
     }
 }
