@@ -128,18 +128,17 @@ fn accept(session: &Session, pool: usize, channel: &Channel, delivery: &Delivery
             return channel.reject(delivery.tag, false);
         }
     };
-    let count = tasks.len();
     let pack = Delivered {
         channel: channel.clone(),
         tag: delivery.tag,
-        unsettled: count.into(),
+        unsettled: tasks.len().into(),
         handed_back: false.into(),
     };
     let mut board = session.board();
     board.accept(pool, pack, tasks, Instant::now());
-    let (free_slots, has_reports) = (board.free_slots(), board.has_reports());
+    let has_reports = board.has_reports();
     drop(board);
-    (0..count.min(free_slots)).for_each(|_| session.tasks_arrived.notify_one());
+    session.tasks_arrived.notify_one();
     session.clock_needed.notify_one();
     if has_reports {
         session.reports_due.notify_one();

@@ -26,12 +26,18 @@ pub(crate) async fn run(session: Arc<Session>, slot: usize) {
     }
 }
 
+/// A pack wakes one slot, and each slot that wakes to find more than its own task wakes another.
+/// So tiny tasks are run by a few slots, and do not wake one each.
 async fn next(session: &Session, slot: usize) -> Start {
+    let mut has_slept = false;
     loop {
         let mut arrival = std::pin::pin!(session.tasks_arrived.notified());
         {
             let mut board = session.board();
             if let Some(start) = board.start(slot, Instant::now()) {
+                if has_slept && board.has_waiting() {
+                    session.tasks_arrived.notify_one();
+                }
                 return start;
             }
             // Under the lock, so that a pack that arrives next counts this slot among the sleepers.
@@ -39,6 +45,7 @@ async fn next(session: &Session, slot: usize) -> Start {
         }
         session.held_acks.release();
         arrival.await;
+        has_slept = true;
     }
 }
 
