@@ -37,7 +37,7 @@ impl Owner {
     }
 
     fn close(&mut self, key: TaskKey, status: Status) -> Finished {
-        let (pool, status) = (self.pool.to_string(), status.to_string());
+        let (pool, status) = (self.pool.as_str().to_owned(), status.as_str().to_owned());
         Finished {
             task: self.let_go(key),
             pool,

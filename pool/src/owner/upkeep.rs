@@ -129,13 +129,14 @@ impl Owner {
         let so_far = self.now.saturating_sub(start.likely);
         if so_far > run.charged {
             self.charge(key, &mut run, so_far);
-            // Its domain's next tasks should not be taken for cheap until it has ended.
+        }
+        if self.now > start.certain + SURELY_STARTED {
+            // Its domain's next tasks should not be taken for cheap until it has ended. Any
+            // sooner, the time may be only that of its outcome's way back.
             let cost = &mut self.domains[self.tasks[key].domain].cost;
             if cost.get().is_none_or(|estimate| so_far > 4 * estimate) {
                 cost.add(so_far);
             }
-        }
-        if self.now > start.certain + SURELY_STARTED {
             self.report_start(key, &mut run, start.likely);
         }
         // An SDK worker says when it starts. A plain one is taken to start what it has.
