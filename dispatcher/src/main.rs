@@ -6,7 +6,7 @@ mod serve;
 use std::process::ExitCode;
 
 /// A task is a dozen small allocations, often freed on another thread, which the system's
-/// allocator is slow at. This one also gives a backlog's memory back once it has drained.
+/// allocator is slow at.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

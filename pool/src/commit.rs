@@ -12,7 +12,7 @@ use tds_wire::Message;
 use crate::{Operation, OutletId, Output, Receipt, outbox::Results};
 
 /// Past either of these, the owner should be given no new tasks until the broker catches up.
-const CONGESTED_BYTES: usize = 16 << 20;
+const CONGESTED_BYTES: usize = 8 << 20;
 const CONGESTED_BATCHES: usize = 4096;
 
 /// What happens once a batch is safe.

@@ -168,6 +168,13 @@ impl Domain {
         (task.arrived_us < cancel.before).then_some(Withdrawal::Cancelled)
     }
 
+    /// Its next tasks should not be taken for cheap until a long one has ended.
+    pub(crate) fn note_still_running(&mut self, so_far: Micros) {
+        if self.cost.get().is_none_or(|estimate| so_far > estimate.saturating_mul(4)) {
+            self.cost.add(so_far);
+        }
+    }
+
     /// A task leaves for a delay tier.
     pub(crate) fn note_delay(&mut self, now: Micros, until: Micros) {
         let longest_tier = DELAY_TIERS_MS[DELAY_TIERS_MS.len() - 1] * 1000;

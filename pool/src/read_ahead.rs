@@ -3,30 +3,28 @@
 //! A prefetch counts messages. It has to be large for small ones to flow, and small for large ones
 //! not to fill the broker's memory on their way out.
 
-use tds_scheduler::{Micros, SECOND};
-
 const WINDOW_BYTES: usize = 32 << 20;
 /// For a queue that holds many messages of unknown size.
 const CAUTIOUS: u16 = 64;
 const SMALLEST: u16 = 4;
 const LARGEST: u16 = 4096;
-/// A large message keeps the window small for this long.
-const MEMORY: Micros = 10 * SECOND;
+/// A message's size counts for one part in this many of the mean. A stray pack then leaves the
+/// window open for the small messages around it, and one huge message shuts it.
+const MEMORY: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReadAhead {
     /// What the present subscription has, if there is one.
     pub(crate) subscribed: Option<u16>,
     auto: u16,
-    largest: usize,
-    largest_at: Micros,
+    mean_bytes: usize,
     /// Deliveries since the window last changed.
     seen: usize,
 }
 
 impl Default for ReadAhead {
     fn default() -> Self {
-        Self { subscribed: None, auto: LARGEST, largest: 0, largest_at: 0, seen: 0 }
+        Self { subscribed: None, auto: LARGEST, mean_bytes: 0, seen: 0 }
     }
 }
 
@@ -38,22 +36,22 @@ impl ReadAhead {
     /// Before the first subscription, `depth` messages are waiting. An empty queue fills no faster
     /// than its publishers send, which leaves time to shut the window.
     pub(crate) fn expect(&mut self, depth: u64) {
-        if self.largest_at == 0 && self.subscribed.is_none() && depth > CAUTIOUS.into() {
+        if self.mean_bytes == 0 && self.subscribed.is_none() && depth > CAUTIOUS.into() {
             self.auto = CAUTIOUS;
         }
     }
 
-    pub(crate) fn delivered(&mut self, now: Micros, bytes: usize) {
-        if bytes >= self.largest || now > self.largest_at + MEMORY {
-            (self.largest, self.largest_at) = (bytes, now);
-        }
+    pub(crate) fn delivered(&mut self, bytes: usize) {
+        self.mean_bytes = (self.mean_bytes * (MEMORY - 1) + bytes).div_ceil(MEMORY);
         self.seen += 1;
         // Steps of four keep a slow drift in size from changing the subscription again and again.
         let mut fitting = LARGEST;
-        while fitting > SMALLEST && usize::from(fitting) * self.largest > WINDOW_BYTES {
+        while fitting > SMALLEST && usize::from(fitting) * self.mean_bytes > WINDOW_BYTES {
             fitting /= 4;
         }
-        if fitting < self.auto || (fitting > self.auto && self.seen >= usize::from(self.auto) / 2) {
+        if fitting < self.auto
+            || (fitting > self.auto && self.seen >= MEMORY.max(usize::from(self.auto) / 2))
+        {
             (self.auto, self.seen) = (fitting, 0);
         }
     }
@@ -63,17 +61,19 @@ impl ReadAhead {
 mod tests {
     use super::*;
 
+    fn after(read_ahead: &mut ReadAhead, messages: usize, bytes: usize) -> u16 {
+        (0..messages).for_each(|_| read_ahead.delivered(bytes));
+        read_ahead.auto()
+    }
+
     #[test]
-    fn the_window_opens_for_small_messages_and_shuts_at_the_first_large_one() {
+    fn the_window_follows_the_size_of_messages_and_ignores_a_stray_pack() {
         let mut read_ahead = ReadAhead::default();
         read_ahead.expect(1000);
         assert_eq!(read_ahead.auto(), CAUTIOUS);
-        (0..100).for_each(|_| read_ahead.delivered(SECOND, 256));
-        assert_eq!(read_ahead.auto(), LARGEST);
-        read_ahead.delivered(SECOND, 8 << 20);
-        (0..100).for_each(|_| read_ahead.delivered(2 * SECOND, 256));
-        assert_eq!(read_ahead.auto(), SMALLEST);
-        read_ahead.delivered(12 * SECOND, 256);
-        assert_eq!(read_ahead.auto(), LARGEST);
+        assert_eq!(after(&mut read_ahead, 100, 256), LARGEST);
+        assert_eq!(after(&mut read_ahead, 1, 256 << 10), LARGEST);
+        assert_eq!(after(&mut read_ahead, 5, 8 << 20), 16);
+        assert_eq!(after(&mut read_ahead, 1200, 256), LARGEST);
     }
 }

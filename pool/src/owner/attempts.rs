@@ -239,6 +239,10 @@ impl Owner {
         run.last_sign = self.now;
         let latest = self.now.saturating_sub(run_us.unwrap_or(0)).max(run.forwarded);
         self.count_start(key, &mut run, latest);
+        if run_us.is_some() {
+            self.domains[self.tasks[key].domain]
+                .note_still_running(self.now.saturating_sub(latest));
+        }
         self.tasks[key].state = State::Forwarded(run);
     }
 

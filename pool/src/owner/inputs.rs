@@ -87,7 +87,7 @@ impl Inputs {
 
     pub(super) fn delivered(&mut self, now: Micros, source: &Source, bytes: usize, tasks: usize) {
         if let Some(subscription) = self.sources.get_mut(source) {
-            subscription.read_ahead.delivered(now, bytes);
+            subscription.read_ahead.delivered(bytes);
         }
         match (source, &mut self.opening) {
             (Source::Intake | Source::Flood, _) => {

@@ -131,11 +131,9 @@ impl Owner {
             self.charge(key, &mut run, so_far);
         }
         if self.now > start.certain + SURELY_STARTED {
-            // Its domain's next tasks should not be taken for cheap until it has ended. Any
-            // sooner, the time may be only that of its outcome's way back.
-            let cost = &mut self.domains[self.tasks[key].domain].cost;
-            if cost.get().is_none_or(|estimate| so_far > 4 * estimate) {
-                cost.add(so_far);
+            // An SDK worker's heartbeat tells the run time apart from time spent on the way.
+            if !self.outlet(run.outlet).is_packed() {
+                self.domains[self.tasks[key].domain].note_still_running(so_far);
             }
             self.report_start(key, &mut run, start.likely);
         }

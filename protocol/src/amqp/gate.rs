@@ -28,7 +28,7 @@ pub struct GatePass {
 }
 
 impl Gate {
-    const SHUTS_AT: usize = 24 << 20;
+    const SHUTS_AT: usize = 16 << 20;
 
     pub fn hold(self: &Arc<Self>, bytes: usize) -> GatePass {
         self.held.fetch_add(bytes, Ordering::AcqRel);
