@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tds_scheduler::{MILLISECOND, Micros, SECOND};
 use tds_wire::{Delivery, amqp::QueueState, control::Presence, topology};
 
-use super::{Owner, Phase, dispatch::FORWARD_LIFE};
+use super::{Owner, Phase, forwards::FORWARD_LIFE};
 use crate::{
     Fetch, OutletId, Output, Receipt, Source, Target,
     group::PACKED,

@@ -7,6 +7,7 @@ mod dispatch;
 mod diversion;
 mod domains;
 mod endings;
+mod forwards;
 mod inputs;
 mod journaling;
 mod looks;
@@ -14,6 +15,7 @@ mod recovery;
 mod refill;
 mod spill;
 mod status;
+mod suspects;
 mod tasks;
 mod upkeep;
 
@@ -82,7 +84,7 @@ pub struct Owner {
     throttle: Throttle,
     cost: Mean,
     round_trip: Mean,
-    suspects: dispatch::Suspects,
+    suspects: suspects::Suspects,
 
     lanes: Vec<Lane>,
     memory: spill::Memory,
