@@ -33,6 +33,10 @@ pub(crate) struct Middle {
     /// Its first task fell due at about this time.
     #[prost(uint64, tag = "6")]
     pub(crate) due_us: Micros,
+    /// A crash may have left its segments doubled or out of order, and sorting those out could take
+    /// a turn of the lane for each. Until it is empty they are taken as they come, and only counted.
+    #[prost(bool, tag = "7")]
+    pub(crate) shaken: bool,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +55,11 @@ pub(crate) struct Backlog {
 impl Backlog {
     pub(crate) fn in_lane(&self) -> u64 {
         self.middle.write.saturating_sub(self.middle.read).max(0).cast_unsigned()
+    }
+
+    /// Whether the next task in its lane has a place below `end`.
+    pub(crate) fn is_read_below(&self, end: Option<&i64>) -> bool {
+        end.is_some_and(|&end| self.middle.read < end)
     }
 
     pub(crate) fn len(&self) -> u64 {

@@ -153,8 +153,9 @@ impl Domain {
     }
 
     /// Whether the lane still holds a task of this priority that `mark` may cover.
-    pub(crate) fn is_ahead(mark: &Mark, rank: usize, backlog: &Backlog) -> bool {
-        backlog.in_lane() > 0 && mark.places.get(rank).is_some_and(|&end| backlog.middle.read < end)
+    fn is_ahead(mark: &Mark, rank: usize, backlog: &Backlog) -> bool {
+        backlog.in_lane() > 0
+            && (backlog.middle.shaken || backlog.is_read_below(mark.places.get(rank)))
     }
 
     pub(crate) fn withdrawal(&self, task: &Task) -> Option<Withdrawal> {

@@ -81,7 +81,7 @@ impl Owner {
         let purge = domain.purge.clone();
         for (rank, backlog) in domain.backlogs_mut() {
             let is_purged =
-                purge.as_ref().is_some_and(|mark| Domain::is_ahead(mark, rank, backlog));
+                purge.as_ref().is_some_and(|mark| backlog.is_read_below(mark.places.get(rank)));
             let runs_low = !blocked && backlog.head_load() < low_water;
             let wants = backlog.in_lane() > 0 && (runs_low || is_purged);
             if std::mem::replace(&mut backlog.wants, wants) != wants {

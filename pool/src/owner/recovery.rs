@@ -113,7 +113,10 @@ impl Owner {
             pool,
         };
         owner.configure(settings);
-        contents.domains.into_values().for_each(|record| owner.restore_domain(record));
+        contents
+            .domains
+            .into_values()
+            .for_each(|record| owner.restore_domain(record, contents.released));
         contents.cancels.into_iter().for_each(|record| owner.restore_cancel(record));
         owner.restore_tasks(contents.tasks.into_values().collect());
         owner.regroup();
@@ -144,10 +147,11 @@ impl Owner {
         owner
     }
 
-    fn restore_domain(&mut self, record: DomainRecord) {
+    fn restore_domain(&mut self, mut record: DomainRecord, released: bool) {
         let Some(key) = self.domain_key(&record.name) else { return };
 
-        for middle in &record.middles {
+        for middle in &mut record.middles {
+            middle.shaken |= !released;
             while self.lanes.len() <= middle.lane as usize {
                 self.add_lane();
             }

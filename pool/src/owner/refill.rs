@@ -144,14 +144,15 @@ impl Owner {
         self.lanes[lane].fruitless = false;
         self.lanes[lane].unsure |= standing == Standing::Stray;
         let middle = self.domains[domain].backlog(rank).middle;
-        let end = segment.place.saturating_add(segment.tasks.len() as i64);
+        let place = if middle.shaken { middle.read } else { segment.place };
+        let end = place.saturating_add(segment.tasks.len() as i64);
         for task in segment.tasks {
             if !(redelivered && self.is_recovered(&task)) {
                 let key = self.adopt(task, domain, Home::Delivery(hold));
                 self.requeue(key);
             }
         }
-        if middle.lane as usize == lane && segment.place < middle.write && end > middle.read {
+        if middle.lane as usize == lane && place < middle.write && end > middle.read {
             self.read_up_to(domain, rank, end.min(middle.write), due_us);
         }
         Some((domain, rank))
@@ -160,7 +161,9 @@ impl Owner {
     fn standing(&mut self, lane: usize, domain: DomainKey, rank: usize, place: i64) -> Standing {
         let backlog = self.domains[domain].backlog(rank);
         let middle = backlog.middle;
-        if middle.lane as usize != lane || !(middle.read..middle.write).contains(&place) {
+        if middle.shaken && middle.lane as usize == lane && backlog.in_lane() > 0 {
+            Standing::Next
+        } else if middle.lane as usize != lane || !(middle.read..middle.write).contains(&place) {
             Standing::Stray
         } else if place == middle.read || backlog.lowest_passed == Some(place) {
             // In the second case the lane has gone full circle, and what should come first is not in it.

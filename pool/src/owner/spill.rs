@@ -16,6 +16,8 @@ use crate::{
 const MAX_MESSAGE_LOAD: usize = 1000;
 /// Each dispatched task pays for moving this many within the lanes.
 const MOVES_PER_DISPATCH: u64 = 2;
+/// A head that could run is given up only if finding it again takes at most this many messages.
+const SHORT_LANE: u64 = 50;
 const WARN_EVERY: Micros = 60 * SECOND;
 
 #[derive(Debug, Default)]
@@ -120,6 +122,7 @@ impl Owner {
         self.shrink(&residents, target, false, |_| share);
         if pressure >= Pressure::Heads {
             // A head that is given up costs a turn of its whole lane.
+            residents.retain(|it| it.blocked || !self.is_in_long_lane(it));
             residents.sort_by_cached_key(|it| {
                 (!it.blocked, self.domains[it.domain].backlog(it.rank).in_lane())
             });
@@ -135,6 +138,12 @@ impl Owner {
             self.shrink(&residents, target, true, |_| 0);
         }
         self.memory.load_after_relief = self.memory.load;
+    }
+
+    fn is_in_long_lane(&mut self, resident: &Resident) -> bool {
+        let short = SHORT_LANE * self.message_load() as u64;
+        let backlog = self.domains[resident.domain].backlog(resident.rank);
+        backlog.in_lane() > 0 && self.lanes[backlog.middle.lane as usize].tasks > short
     }
 
     fn residents(&self) -> Vec<Resident> {
@@ -180,7 +189,14 @@ impl Owner {
         if self.domains[domain].backlog(rank).in_lane() == 0 {
             let lane = self.assign_lane() as u32;
             let middle = &mut self.domains[domain].backlog(rank).middle;
-            *middle = Middle { rank: rank as u32, lane, read: middle.write, due_us, ..*middle };
+            *middle = Middle {
+                rank: rank as u32,
+                lane,
+                read: middle.write,
+                due_us,
+                shaken: false,
+                ..*middle
+            };
         }
         let backlog = self.domains[domain].backlog(rank);
         let middle = &mut backlog.middle;
