@@ -25,6 +25,8 @@ pub(crate) async fn run(command: Command, limit: Duration) -> Result<String> {
 pub(crate) fn last_words(output: &[u8]) -> String {
     const WORDS: usize = 150;
     let text = String::from_utf8_lossy(output);
-    let words: Vec<_> = text.split_whitespace().collect();
+    // Erlang may follow the reason with pages of crash reports.
+    let reports = ["supervisor:", "crasher:"].iter().filter_map(|start| text.find(start)).min();
+    let words: Vec<_> = text[..reports.unwrap_or(text.len())].split_whitespace().collect();
     words[words.len().saturating_sub(WORDS)..].join(" ")
 }
