@@ -127,7 +127,6 @@ async fn without_management_idle_prints_its_table_and_removes_its_queues() {
     assert_eq!(output.stdout.matches("<= 2.5x").count(), 2, "{}", output.stdout);
     let queues = system.vhost.queues().await.unwrap();
     assert!(queues.iter().any(|queue| queue.name == "tds.router"), "{queues:#?}");
-    // The management API's list lags behind.
     let is_clean = async || {
         system.vhost.queues().await.unwrap().iter().all(|it| !it.name.contains("tds-bench"))
     };

@@ -1,14 +1,17 @@
 //! Being a good guest in a virtual host that belongs to someone else.
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures::StreamExt;
 use tds_wire::{
     Name,
     amqp::{ChannelPool, Connection},
     registry::{Entry, Registry},
     topology,
 };
+
+use tokio::time::timeout;
 
 use super::lock;
 
@@ -33,6 +36,10 @@ impl Names {
     pub(super) async fn remove(&self, connection: &Connection) -> Result<()> {
         let names = lock(&self.0).clone();
         let (channel, probes) = (connection.channel().await?, ChannelPool::new(connection, 1));
+        // A task that is left with the router would bring its pool back.
+        if probes.probe(&topology::router().name).await?.is_some() {
+            discard_routed(connection).await?;
+        }
         for name in &names {
             channel.delete(name).await?;
             let Ok(name) = &name.parse::<Name>() else { continue };
@@ -49,6 +56,19 @@ impl Names {
         }
         Ok(())
     }
+}
+
+async fn discard_routed(connection: &Connection) -> Result<()> {
+    let (channel, router) = (connection.channel().await?, topology::router().name);
+    let mut deliveries = channel.consume(&router, u16::MAX).await?;
+    while let Ok(Some(delivery)) = timeout(Duration::from_millis(500), deliveries.next()).await {
+        let delivery = delivery?;
+        if delivery.message.routing_key.contains(PREFIX) {
+            channel.ack(delivery.tag);
+        }
+    }
+    channel.close_after_acks().await;
+    Ok(())
 }
 
 /// A dispatcher serves every pool of its virtual host. A trial's would run other people's tasks

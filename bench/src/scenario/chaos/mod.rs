@@ -18,6 +18,8 @@ use self::{actors::Role, cast::Cast, faults::Fault, ledger::Ledger};
 use super::{chosen, time, up_to};
 use crate::report::Row;
 
+const ROUNDS_BEHIND: u64 = 4;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Chooses the faults, their order, their victims and their moments
@@ -59,8 +61,10 @@ pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
         cast.release_round(round, args.tasks * round / args.faults)?;
         tracing::info!(round, ?fault, results = ledger.results(), "injecting a fault");
         struck.push(fault.inject(&mut cast, &mut random).await?);
-        // Each fault is to meet a system that is at work, and not one that the last has stopped.
-        let before = ledger.read()?.results();
+        // Each fault is to meet a system that is at work and at most a few rounds behind, and not
+        // one that the last has stopped.
+        let caught_up = args.tasks * round.saturating_sub(ROUNDS_BEHIND) / args.faults;
+        let before = ledger.read()?.results().max(caught_up as usize);
         settle(&cast, &mut ledger, args, |ledger| {
             ledger.results() > before || ledger.is_complete(round)
         })
