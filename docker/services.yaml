@@ -6,6 +6,7 @@ services:
     user: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: guest
+      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: -rabbit dead_letter_worker_publisher_confirm_timeout 10000
       RABBITMQ_DEFAULT_PASS: ${RABBITMQ_PASSWORD:-guest}
     healthcheck:
       test: [CMD, rabbitmq-diagnostics, -q, check_port_listener, "5672"]

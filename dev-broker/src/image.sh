@@ -30,6 +30,7 @@ tar -c --exclude=perl5 --exclude='*.a' -C root . -C / "${prefix#/}/lib" | docker
   --change "ENV PATH=$prefix/lib/rabbitmq/sbin:$prefix/lib/erlang/bin:/bin" \
   --change 'ENV HOME=/var/lib/rabbitmq LANG=C.UTF-8 RABBITMQ_LOGS=- RABBITMQ_SCHEDULER_BIND_TYPE=u' \
   --change 'ENV RABBITMQ_CONFIG_FILE=/etc/rabbitmq/rabbitmq.conf' \
+  --change 'ENV RABBITMQ_ADVANCED_CONFIG_FILE=/etc/rabbitmq/advanced.config' \
   --change 'ENV RABBITMQ_CONFIG_FILES=/etc/rabbitmq/conf.d' \
   --change 'ENV RABBITMQ_ENABLED_PLUGINS_FILE=/etc/rabbitmq/enabled_plugins' \
   --change 'ENV RABBITMQ_LOG_BASE=/var/log/rabbitmq RABBITMQ_MNESIA_BASE=/var/lib/rabbitmq/mnesia' \

@@ -7,6 +7,11 @@ use crate::container::CONFIG_DIRECTORY;
 use crate::tether::Scratch;
 use crate::{Port, Result, Tls};
 
+/// After a crash, RabbitMQ may dead-letter into a queue that is not back yet, and by default tries
+/// again only three minutes later.
+const ADVANCED_CONFIG: &str =
+    "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 10000}]}].\n";
+
 /// How a private broker differs from a stock one.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -53,6 +58,7 @@ impl Options {
             config += &tls.config(seen_as);
         }
         fs::write(home.path().join("rabbitmq.conf"), format!("{config}{}\n", self.config))?;
+        fs::write(home.path().join("advanced.config"), ADVANCED_CONFIG)?;
         let external = if self.tls.is_some() { ",rabbitmq_auth_mechanism_ssl" } else { "" };
         let plugins = format!("[rabbitmq_management{external}].\n");
         Ok(fs::write(home.path().join("enabled_plugins"), plugins)?)
