@@ -129,9 +129,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("framework", choices=WORKERS)
     parser.add_argument("--tds", default="tds", type=shutil.which, help="the program")
-    parser.add_argument("--slots", type=positive, default=16)
+    parser.add_argument("--slots", type=positive, default=4)
     parser.add_argument("--run-ms", type=positive, default=50)
-    parser.add_argument("--backlog", type=positive, default=5000)
+    parser.add_argument("--backlog", type=positive, default=1500)
     parser.add_argument("--quiet-rate", type=positive, default=10, help="tasks a second")
     options = parser.parse_args()
     if "TDS_BROKER" not in os.environ or not options.tds:
