@@ -100,10 +100,11 @@ impl Throttle {
 
     /// Whether a new one would behave the same.
     pub(crate) fn is_rested(&self, now: Micros) -> bool {
-        self.limit.as_ref().is_none_or(|(_, limiter)| limiter.full_at() <= now)
+        self.spent().full_at_ns / 1000 < now
     }
 
     pub(crate) fn spent(&self) -> Spent {
-        self.limit.as_ref().map(|(_, limiter)| limiter.spent()).unwrap_or_default()
+        let spent = self.limit.as_ref().map(|(_, limiter)| limiter.spent()).unwrap_or_default();
+        self.window.as_ref().map_or(spent, |window| window.cover(spent))
     }
 }

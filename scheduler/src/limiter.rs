@@ -64,11 +64,6 @@ impl Limiter {
         self.ready_at() <= now
     }
 
-    /// From then on it is as good as new, and can be forgotten.
-    pub fn full_at(&self) -> Micros {
-        self.full_at_ns.div_ceil(NANOS)
-    }
-
     /// How many tasks could start between `now` and `until`.
     pub fn tokens_until(&self, now: Micros, until: Micros) -> u64 {
         let from_ns = self.full_at_ns.max(now.saturating_mul(NANOS));

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Micros, Rate, SECOND};
+use crate::{Micros, Rate, SECOND, Spent};
 
 /// Starts are rounded up to this part of the window, which bounds the memory.
 const BUCKETS: u64 = 512;
@@ -44,6 +44,17 @@ impl StartWindow {
         opening.map(|&(leaves, _)| leaves)
     }
 
+    /// `spent`, or more if the starts were bunched: a bucket that is restored from this keeps the
+    /// promise with no memory of them.
+    pub fn cover(&self, spent: Spent) -> Spent {
+        let replay = |full_at_ns: u64, &(leaves, starts): &(Micros, u64)| {
+            let started_ns = leaves.saturating_sub(self.length).saturating_mul(1000);
+            full_at_ns.max(started_ns).saturating_add(spent.interval_ns.saturating_mul(starts))
+        };
+        let buckets = self.buckets.iter().filter(|(_, starts)| *starts > 0);
+        Spent { full_at_ns: buckets.fold(0, replay).max(spent.full_at_ns), ..spent }
+    }
+
     pub fn forwarded(&mut self, now: Micros) {
         while let Some((_, starts)) = self.buckets.pop_front_if(|(leaves, _)| *leaves <= now) {
             self.started -= starts;
@@ -77,7 +88,7 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
-    use crate::{Limiter, MILLISECOND, Spent};
+    use crate::{Limiter, MILLISECOND};
 
     /// The starts of half a minute's backlog, with workers that freeze `stalls` times a minute.
     fn starts(rate: Rate, stalls: u32, random: &mut StdRng) -> Vec<Micros> {
@@ -101,6 +112,15 @@ mod tests {
             }
         }
         starts
+    }
+
+    #[test]
+    fn a_successor_waits_out_starts_that_were_bunched() {
+        let rate = Rate { count: 20, per: SECOND, burst: 2 };
+        let (mut window, bunched) = (StartWindow::new(rate), 5 * SECOND);
+        (0..22).for_each(|_| window.started(bunched));
+        let spent = window.cover(Limiter::new(rate, Spent::default(), 0).spent());
+        assert!(Limiter::new(rate, spent, bunched).ready_at() > bunched + SECOND);
     }
 
     #[test]

@@ -149,6 +149,7 @@ pub(crate) struct RunRecord {
     pub(crate) forwarded_us: u64,
     #[prost(uint64, optional, tag = "6")]
     pub(crate) started_us: Option<u64>,
+    /// Whether it holds a token of a rate limit, and may yet start.
     #[prost(bool, tag = "7")]
     pub(crate) limited: bool,
 }

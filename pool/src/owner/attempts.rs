@@ -249,6 +249,7 @@ impl Owner {
     /// Tells the rate limits that the run started no later than `latest`.
     pub(super) fn count_start(&mut self, key: TaskKey, run: &mut Run, latest: Micros) {
         if run.limited && !std::mem::replace(&mut run.start_counted, true) {
+            self.touch(key);
             self.throttle.count_start(latest);
             self.domains[self.tasks[key].domain].throttle.count_start(latest);
         }

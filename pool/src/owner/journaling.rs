@@ -218,7 +218,7 @@ impl Owner {
                 number: run.number,
                 forwarded_us: run.forwarded,
                 started_us: run.start.map(|start| start.certain),
-                limited: run.limited,
+                limited: run.limited && !run.start_counted,
             }
         });
         Change::Task(Box::new(TaskRecord { key, task, update, run }))

@@ -223,12 +223,12 @@ impl Owner {
             last_sign: now,
             charged: start.map_or(0, |start| now - start.likely),
             limited,
-            start_counted: start.is_some(),
+            start_counted: false,
             start_reported: start.is_some(),
         });
         let domain = &mut self.domains[held.domain];
         domain.in_flight += 1;
-        if limited && start.is_none() {
+        if limited {
             domain.throttle.expect_start(now);
             self.throttle.expect_start(now);
         }
