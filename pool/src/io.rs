@@ -54,6 +54,9 @@ pub enum Target {
 }
 
 /// What a group of messages is published for.
+///
+/// `Journal`, `Store` and `Forward` go to tds's own queues. If one of those does not store a
+/// message, the owner cannot go on, and must be dropped instead of being told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// The journal's own echo confirms these.
@@ -66,14 +69,6 @@ pub enum Operation {
     Passthrough(OutletId, u64),
     /// May be lost.
     Notice,
-}
-
-impl Operation {
-    /// Whether the queues are tds's own. If one of those does not store a message, the owner
-    /// cannot go on, and must be dropped instead of being told.
-    pub fn must_be_stored(self) -> bool {
-        matches!(self, Self::Journal | Self::Store(_) | Self::Forward(..))
-    }
 }
 
 #[derive(Debug)]
