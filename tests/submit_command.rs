@@ -98,6 +98,8 @@ async fn a_value_that_cannot_be_used_is_a_wrong_call() {
     let system = System::new().await;
     for (option, value, reason) in [
         ("--delay", "-5s", "0s to 366 days"),
+        ("--delay", "5M", "with its unit"),
+        ("--submit-timeout", "18446744073709551615s 1000ms", "with its unit"),
         ("--delay", "400d", "0 to 366 days"),
         ("--deadline", "2030-01-01 09:00", "with its zone"),
         ("--deadline", "2999-01-01T00:00:00Z", "0 to 3660 days"),

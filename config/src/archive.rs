@@ -73,10 +73,7 @@ impl ArchiveTarget {
     /// Overrides each setting that `table` has.
     fn apply(&mut self, table: &Table) -> Result<()> {
         if let Some(uri) = table.get("uri", read_uri)? {
-            // The options of one kind of store mean nothing to another.
-            if self.uri.as_deref().is_some_and(|old| scheme(old) != scheme(&uri)) {
-                self.options = Options::default();
-            }
+            self.options = self.options_for(&uri);
             self.uri = Some(uri);
         }
         self.options.0.extend(table.or_default("options", Options::read)?.0);
@@ -85,6 +82,14 @@ impl ArchiveTarget {
         self.payloads = table.get("payloads", Field::boolean)?.unwrap_or(self.payloads)
             && self.kind == ArchiveKind::History;
         Ok(())
+    }
+
+    /// The options to use with another URI. Those of one kind of store mean nothing to another.
+    pub fn options_for(&self, uri: &str) -> Options {
+        match self.uri.as_deref().is_none_or(|own| scheme(own) == scheme(uri)) {
+            true => self.options.clone(),
+            false => Options::default(),
+        }
     }
 
     /// The queue in which these records wait for their store.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use tds_wire::Priority;
 
 use crate::{
-    DomainSettings, PoolSettings, RateLimit, Retry,
-    domain_layer::PRIORITIES,
-    keys,
+    DomainSettings, PoolSettings, RateLimit, Retry, keys,
     units::{Rate, spell_duration, spell_size},
 };
 
@@ -70,7 +69,11 @@ fn domain_table(domain: &DomainSettings) -> Object {
     set("weight", weight(domain.weight));
     set(
         "priority_weights",
-        PRIORITIES.into_iter().zip(domain.priority_weights.map(weight)).collect(),
+        Priority::ALL
+            .map(Priority::as_str)
+            .into_iter()
+            .zip(domain.priority_weights.map(weight))
+            .collect(),
     );
     set("max_backlog", or_word(domain.max_backlog, "none"));
     set("groups", json!(domain.groups));

@@ -1,7 +1,7 @@
 //! One table of settings for a domain, before it is laid over the others.
 
 use config::ValueKind;
-use tds_wire::Name;
+use tds_wire::{Name, Priority};
 
 use crate::{
     DomainSettings, RateLimit,
@@ -10,7 +10,6 @@ use crate::{
     units::Rate,
 };
 
-pub(crate) const PRIORITIES: [&str; 3] = ["high", "default", "low"];
 const MAX_GROUPS: usize = 16;
 
 /// The limits that pools and domains both have. `Some(None)` lifts an inherited one.
@@ -129,8 +128,9 @@ fn read_weight(field: &Field) -> Result<f64> {
 }
 
 fn read_priority_weights(field: &Field) -> Result<[Option<f64>; 3]> {
-    let table = field.table(&PRIORITIES)?;
-    let [high, default, low] = PRIORITIES.map(|priority| table.get(priority, read_weight));
+    let priorities = Priority::ALL.map(Priority::as_str);
+    let table = field.table(&priorities)?;
+    let [high, default, low] = priorities.map(|priority| table.get(priority, read_weight));
     Ok([high?, default?, low?])
 }
 

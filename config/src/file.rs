@@ -52,13 +52,25 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Error {
     if let Some(key) = text.get(span).filter(|_| problem == "duplicate key") {
         return Error::at(place, format!("{problem} {}", quoted(key)));
     }
+    let after = &text[before.len()..];
+    let near = [line_start.chars().last(), after.chars().next()];
+    let problem = near.into_iter().flatten().find_map(lookalike).map_or(problem, str::to_owned);
     match line_start.split_once('=').map(|(key, _)| key.trim()) {
         Some(key) if key.len() <= 200 && key.split('.').all(is_bare_key) => {
             Error::at(place, format!("{key}: {problem}"))
         }
-        _ if text[before.len()..].starts_with([':', '@']) => {
+        _ if after.starts_with([':', '@']) => {
             Error::at(place, format!("{problem}; a name with : or @ needs quotes"))
         }
         _ => Error::at(place, problem),
+    }
+}
+
+/// What a web page or a word processor puts in, and the eye does not see.
+fn lookalike(character: char) -> Option<&'static str> {
+    match character {
+        '\u{a0}' | '\u{202f}' => Some("a no-break space: type an ordinary one"),
+        '\u{2018}'..='\u{201e}' => Some("a curly quote: type a straight one"),
+        _ => None,
     }
 }

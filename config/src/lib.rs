@@ -39,4 +39,5 @@ pub use options::Options;
 pub use root::Config;
 pub use settings::*;
 pub use sources::{DomainFrom, KafkaSource};
+pub use units::parse_duration;
 pub use watch::Watcher;

@@ -185,7 +185,7 @@ fn read_timeout(field: &Field) -> Result<Option<Duration>> {
 }
 
 pub(crate) fn check_pool_name(name: &Name, field: &Field) -> Result<()> {
-    if *name == Name::unrouted_pool() {
+    if name.is_unrouted_pool() {
         return Err(field.error(format!("{name} is reserved for dead letters that have no pool")));
     }
     Ok(())

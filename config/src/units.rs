@@ -4,14 +4,13 @@ use std::{fmt, ops::RangeInclusive, time::Duration};
 
 use bytesize::ByteSize;
 use config::ValueKind;
+use tds_wire::MAX_BODY;
 
 use crate::{error::Result, reader::Field};
 
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const YEAR: Duration = Duration::from_hours(366 * 24);
 
-/// RabbitMQ refuses messages over 16 MiB by default, and tds adds its own records to a task.
-const MAX_SIZE: usize = 15 << 20;
 const MAX_RATE_COUNT: u64 = 1_000_000_000;
 
 /// `count` starts in each `per`.
@@ -66,8 +65,8 @@ impl Field<'_> {
             }
             _ => None,
         };
-        bytes.filter(|bytes| (1..=MAX_SIZE).contains(bytes)).ok_or_else(|| {
-            self.expected(format!("a size from \"1B\" to {:?}", spell_size(MAX_SIZE)))
+        bytes.filter(|bytes| (1..=MAX_BODY).contains(bytes)).ok_or_else(|| {
+            self.expected(format!("a size from \"1B\" to {:?}", spell_size(MAX_BODY)))
         })
     }
 
@@ -85,10 +84,12 @@ impl Field<'_> {
     }
 }
 
-fn parse_duration(text: &str) -> Option<Duration> {
+/// A duration as people write it, such as `90s` or `1h 30m`. It can be added to any clock.
+pub fn parse_duration(text: &str) -> Option<Duration> {
     // To humantime "5M" is five months, and a sum just past `Duration::MAX` is a panic.
     let is_safe = !text.contains('M') && text.bytes().filter(u8::is_ascii_digit).count() <= 16;
-    is_safe.then(|| humantime::parse_duration(text).ok()).flatten()
+    let duration = is_safe.then(|| humantime::parse_duration(text).ok()).flatten();
+    duration.filter(|duration| *duration <= 100 * YEAR)
 }
 
 pub(crate) fn spell_duration(duration: Duration) -> String {

@@ -237,8 +237,7 @@ fn operand(sort: Sort, expression: &Expr) -> std::result::Result<Operand, String
             let time = text.parse::<Time>().map_err(|error| error.to_string())?;
             Some(Operand::Number(time.micros() as f64))
         }
-        (Sort::Duration, _, Some(text)) => humantime::parse_duration(text)
-            .ok()
+        (Sort::Duration, _, Some(text)) => tds_config::parse_duration(text)
             .map(|duration| Operand::Number(duration.as_nanos() as f64 / 1000.0)),
         (Sort::Time | Sort::Duration, _, None) => None,
     };

@@ -54,6 +54,8 @@ fn an_error_names_the_place_and_lists_the_fields() {
         ("status = 'a'; DROP TABLE x", "column 13: expected AND"),
         ("id IN 'a')", "column 7"),
         ("run_time > 5", "column 12: expected a duration"),
+        ("run_time > '5M'", "column 12: expected a duration"),
+        ("run_time > '18446744073709551615s 1000ms'", "column 12: expected a duration"),
         ("run_time > close_time", "column 12: expected a duration"),
         ("close_time > 2026-12-01", "column 14: expected a time"),
         ("close_time > 'soon'", "column 14: \"soon\" is not a time"),

@@ -113,7 +113,8 @@ where
 
 /// Parses a time such as `50ms`, of at most a day.
 fn time(text: &str) -> Result<Duration> {
-    let time = humantime::parse_duration(text)?;
+    let time = tds_config::parse_duration(text);
+    let time = time.ok_or_else(|| anyhow::anyhow!("it must be a duration, such as 50ms or 5s"))?;
     anyhow::ensure!(time <= Duration::from_hours(24), "it must be at most 24h");
     Ok(time)
 }

@@ -81,6 +81,9 @@ fn a_name_that_cannot_be_routed_is_refused() {
         ("[pools.'a.b']", "pools.\"a.b\": must be a name"),
         ("[pools._unrouted]", "is reserved"),
         ("[domains.eu:acme]", "a name with : or @ needs quotes"),
+        ("http =\u{a0}'127.0.0.1:1'", "no-break space"),
+        ("\u{a0}max_pools = 1", "no-break space"),
+        ("http = “127.0.0.1:1”", "curly quote"),
         ("pools.p.groups = ['ok', '#']", "pools.p.groups[2]"),
     ]);
 }

@@ -76,8 +76,7 @@ async fn show(
     domain: Option<&Name>,
     json: bool,
 ) -> anyhow::Result<()> {
-    let settings = if let Some(file) = &globals.config {
-        let config = Config::load(file)?;
+    let settings = if let Some(config) = globals.load_config()? {
         if !config.pool_names().contains(pool) {
             ensure!(
                 config.auto_create_pools,

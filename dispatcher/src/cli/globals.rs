@@ -25,12 +25,16 @@ pub(crate) struct Globals {
 }
 
 impl Globals {
+    /// `None` without `--config`.
+    pub(crate) fn load_config(&self) -> Result<Option<Config>, tds_config::Error> {
+        self.config.as_ref().map(Config::load).transpose()
+    }
+
     pub(crate) fn broker_urls(&self) -> anyhow::Result<BrokerUrls> {
-        if let (None, Some(file)) = (&self.broker, &self.config) {
-            let urls = Config::load(file)?.broker;
-            if !urls.is_empty() {
-                return Ok(BrokerUrls::from_list(&urls)?);
-            }
+        if self.broker.is_none()
+            && let Some(config) = self.load_config()?.filter(|config| !config.broker.is_empty())
+        {
+            return Ok(BrokerUrls::from_list(&config.broker)?);
         }
         let url = self.broker.as_deref().unwrap_or(BrokerUrls::LOCAL);
         Ok(url.parse::<BrokerUrls>().map_err(|error| WrongCall(error.to_string()))?)

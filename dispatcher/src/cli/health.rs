@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use tds_config::Config;
 
 use super::Globals;
 
@@ -23,9 +22,9 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(crate) fn address(&self, globals: &Globals) -> anyhow::Result<SocketAddr> {
-        let chosen = match (self.listen, &globals.config) {
-            (None, Some(file)) => Config::load(file)?.listen,
-            (given, _) => given,
+        let chosen = match self.listen {
+            None => globals.load_config()?.and_then(|config| config.listen),
+            given => given,
         };
         Ok(chosen.unwrap_or(DEFAULT_LISTEN))
     }

@@ -24,7 +24,7 @@ mod terminal;
 mod top;
 mod worker;
 
-use std::{io, process::ExitCode};
+use std::{io, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -90,6 +90,11 @@ enum Command {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct WrongCall(pub(crate) String);
+
+/// Reads the value of an option.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    tds_config::parse_duration(text).ok_or("write a duration with its unit: 500ms, 90s, 2h")
+}
 
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     let default_filter = match command {

@@ -44,7 +44,7 @@ pub(super) async fn ask_if_there(
 
 /// From the answer to [`Command::ShowConfig`].
 pub(super) fn retention(settings: &Value) -> Option<Duration> {
-    humantime::parse_duration(settings["retention"].as_str()?).ok()
+    tds_config::parse_duration(settings["retention"].as_str()?)
 }
 
 /// From the answer to [`Command::Status`]: the sum of these counts.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use tds_config::Config;
 use tds_scheduler::{Micros, micros};
 use tds_wire::{
     Message, Name,
@@ -116,6 +115,5 @@ async fn retention_in_force(
     if let Some(settings) = owner::ask_if_there(connection, Command::ShowConfig, pool).await {
         return Ok(owner::retention(&settings));
     }
-    let config = globals.config.as_ref().map(Config::load).transpose()?;
-    Ok(config.map(|config| config.pool(pool).retention))
+    Ok(globals.load_config()?.map(|config| config.pool(pool).retention))
 }

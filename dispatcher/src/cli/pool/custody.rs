@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
-use tds_config::{Config, PoolSettings};
+use tds_config::PoolSettings;
 use tds_pool::{Candidate, Evacuation, journal::Recovery};
 use tds_scheduler::Lease;
 use tds_wire::{
@@ -123,8 +123,7 @@ async fn settings(
     broker: &Broker,
     pool: &Name,
 ) -> anyhow::Result<(PoolSettings, BTreeSet<Name>)> {
-    let config = globals.config.as_ref().map(Config::load).transpose()?;
-    let mut settings = config.map(|config| config.pool(pool)).unwrap_or_default();
+    let mut settings = globals.load_config()?.map(|config| config.pool(pool)).unwrap_or_default();
     let shown = owner::ask_if_there(&broker.consuming, Command::ShowConfig, pool).await;
     let shown = shown.unwrap_or_default();
     settings.retention = owner::retention(&shown).unwrap_or(settings.retention);

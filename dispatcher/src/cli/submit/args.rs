@@ -6,7 +6,10 @@ use std::{
 };
 
 use tds_client::{Bytes, Priority, Request};
+use tds_config::parse_duration;
 use tds_wire::{Name, typed};
+
+use crate::cli::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -49,12 +52,12 @@ pub(crate) struct Args {
     /// The media type of the input [default: application/json for JSON Lines]
     #[arg(long, value_name = "TYPE")]
     content_type: Option<String>,
-    /// Names the result queue of --wait: tds.results.NAME.<random>
+    /// Names the result queue of --wait: tds.results.NAME.RANDOM
     #[arg(long, value_name = "NAME", default_value = "cli")]
     pub(super) client: Name,
     /// Fail once the broker has confirmed nothing for this long
     #[arg(long, value_name = "DURATION", default_value = "30s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = duration)]
     pub(super) submit_timeout: Duration,
 }
 
@@ -74,13 +77,13 @@ impl Args {
 }
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .map_err(|_| "write a duration from 0s to 366 days, with its unit: 500ms, 90s, 2h")
+    parse_duration(text)
+        .ok_or("write a duration from 0s to 366 days, with its unit: 500ms, 90s, 2h")
 }
 
 fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
-    let time = match (humantime::parse_duration(text), text.parse::<jiff::Timestamp>()) {
-        (Ok(from_now), _) => SystemTime::now().checked_add(from_now),
+    let time = match (parse_duration(text), text.parse::<jiff::Timestamp>()) {
+        (Some(from_now), _) => SystemTime::now().checked_add(from_now),
         (_, Ok(time)) => {
             Duration::try_from(time.as_duration()).ok().map(|since| UNIX_EPOCH + since)
         }

@@ -120,7 +120,9 @@ impl<R: AsyncRead + Unpin> JsonLines<R> {
 
 fn not_json(error: serde_json::Error) -> String {
     let cause = error.to_string().replace(" at line 1 column ", " at column ");
-    format!("is not JSON ({cause}): write one value on each line, or use --raw for a single task")
+    format!(
+        "is not JSON ({cause}): write one value on each line, as `jq -c '.[]'` does with an array, or use --raw for a single task"
+    )
 }
 
 fn too_long() -> String {

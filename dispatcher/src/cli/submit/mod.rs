@@ -8,6 +8,7 @@ use std::cell::Cell;
 
 use anyhow::{anyhow, bail};
 use tds_client::{Bytes, Client, Domain, Error, Handle};
+use tds_observe::words::counted;
 use tokio::sync::mpsc;
 
 pub(super) use self::args::Args;
@@ -137,5 +138,5 @@ impl Job {
 }
 
 fn tasks(count: usize) -> String {
-    format!("{count} task{}", if count == 1 { "" } else { "s" })
+    counted(count as u64, "task")
 }

@@ -8,7 +8,7 @@ use tds_config::Watcher;
 use tds_wire::Name;
 use tds_worker::shutdown_signal;
 
-use crate::cli::{Globals, WrongCall};
+use crate::cli::{Globals, WrongCall, duration};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -17,7 +17,7 @@ pub(crate) struct Args {
     group: Name,
     /// How long running tasks get to finish after SIGTERM. The rest run again elsewhere
     #[arg(long, value_name = "DURATION", default_value = "25s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = duration)]
     drain_timeout: Duration,
 }
 

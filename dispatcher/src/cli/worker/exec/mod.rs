@@ -10,7 +10,7 @@ use tds_worker::{Error, Worker};
 
 use self::program::Program;
 pub(super) use self::reaper::reap;
-use crate::cli::{Globals, WrongCall};
+use crate::cli::{Globals, WrongCall, duration};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,11 +23,11 @@ pub(crate) struct Args {
     group: Name,
     /// How long running programs get to finish after SIGTERM. The rest run again elsewhere
     #[arg(long, value_name = "DURATION", default_value = "25s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = duration)]
     drain_timeout: Duration,
     /// How long a program that has to stop gets between SIGTERM and SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "500ms")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = duration)]
     grace: Duration,
     /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true, value_name = "CMD")]
