@@ -72,16 +72,6 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// One node's AMQP URL and management API.
-    pub fn node(&self, node: usize) -> &Endpoint {
-        &self.nodes[node].endpoint
-    }
-
-    /// The name by which RabbitMQ knows a node, as in a queue's `leader`.
-    pub fn node_name(&self, node: usize) -> &str {
-        &self.nodes[node].name
-    }
-
     /// Ends a node with SIGKILL. Its data stays.
     pub async fn kill(&self, node: usize) -> Result<()> {
         self.nodes[node].container.signal_and_wait(Signal::SIGKILL).await

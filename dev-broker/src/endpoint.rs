@@ -1,5 +1,6 @@
 use std::fmt;
 
+use tds_wire::amqp::BrokerUrls;
 use url::Url;
 
 use crate::{Error, Management, Port, Result, Vhost};
@@ -37,7 +38,10 @@ impl Endpoint {
     }
 
     fn with_management(urls: &str, management: Option<&str>) -> Result<Self> {
-        let urls = urls.split(',').map(parse_amqp_url).collect::<Result<Vec<_>>>()?;
+        let urls = BrokerUrls::split(urls)
+            .into_iter()
+            .map(|url| parse_amqp_url(&url))
+            .collect::<Result<Vec<_>>>()?;
         let management = Management::new(management_url(&urls[0], management)?)?;
         Ok(Self { urls, management })
     }

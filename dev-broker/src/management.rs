@@ -52,11 +52,6 @@ impl Management {
         self.send(Method::PUT, path, Some(body)).await.map(drop)
     }
 
-    /// Posts to a resource, such as `["exchanges", vhost, name, "publish"]`.
-    pub async fn post(&self, path: &[&str], body: Value) -> Result<()> {
-        self.send(Method::POST, path, Some(body)).await.map(drop)
-    }
-
     /// Deletes a resource, such as `["queues", vhost, name]`.
     pub async fn delete(&self, path: &[&str]) -> Result<()> {
         self.send(Method::DELETE, path, None).await.map(drop)

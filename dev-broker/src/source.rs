@@ -65,8 +65,9 @@ pub fn cache_dir() -> Result<PathBuf> {
 
 /// The first directory of `PATH` that has `program`.
 pub(crate) fn directory_with(program: &str) -> Result<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .find(|directory| directory.join(program).is_file())
+    which::which(program)
+        .ok()
+        .and_then(|path| Some(path.parent()?.to_owned()))
         .ok_or_else(|| Error::program(program, "not found on PATH"))
 }
 

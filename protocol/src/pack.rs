@@ -50,6 +50,8 @@ impl Pack {
 
     pub fn push(&mut self, record: &impl prost::Message) {
         if self.bytes.is_empty() {
+            // A large record comes alone, and growing would copy it into twice the room.
+            self.bytes.reserve(record.encoded_len() + 16);
             self.bytes.push(VERSION);
         }
         record.encode_length_delimited(&mut self.bytes).expect("a vector grows as needed");

@@ -96,6 +96,11 @@ impl Connection {
         self.urls.prefer_next(self.node);
     }
 
+    /// Its node's place in the list of URLs.
+    pub fn node(&self) -> usize {
+        self.node
+    }
+
     /// The most that one frame may take, and so a message's properties.
     pub fn frame_max(&self) -> u32 {
         self.inner.configuration().frame_max()

@@ -38,7 +38,7 @@ impl Consumer {
         self
     }
 
-    /// Makes it also yield an error when its node is [cut off](Connection::cut_off).
+    /// Makes it also yield an error when its node is [cut off](super::Connection::cut_off).
     pub fn watched(mut self) -> Self {
         let (connection, queue) = (self.channel.connection.clone(), self.inner.queue());
         self.cut_off.spawn(async move { connection.cut_off(queue.as_str(), CUT_OFF_AFTER).await });

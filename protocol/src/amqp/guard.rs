@@ -6,7 +6,7 @@
 //! and which messages were returned.
 
 use std::{
-    collections::VecDeque,
+    collections::HashMap,
     io,
     sync::{
         Arc, Mutex, OnceLock, PoisonError,
@@ -43,15 +43,23 @@ const TAG_AND_FLAG: usize = 9;
 const MAX_HEADER_FRAME: usize = 120 << 10;
 const MAX_FRAME: usize = 16 << 20;
 const MALFORMED_SAMPLE: usize = 2048;
-const RETURNS_KEPT: usize = 4096;
+const RETURNED_KEYS_KEPT: usize = 4096;
 
 /// What the guard has seen on one connection.
 #[derive(Debug, Default)]
 pub(super) struct Sightings {
     pub(super) version: OnceLock<String>,
     returns: AtomicU64,
-    /// The channel and routing key of the latest returns, oldest first.
-    returned: Mutex<VecDeque<(u16, String)>>,
+    returned: Mutex<HashMap<u16, Returned>>,
+}
+
+/// One channel's returns. Another channel's, however many, must not pass for them.
+#[derive(Debug, Default)]
+struct Returned {
+    /// The number of each routing key's latest return.
+    latest: HashMap<String, u64>,
+    /// The keys of the returns up to this one are no longer known.
+    forgotten: u64,
 }
 
 impl Sightings {
@@ -66,9 +74,9 @@ impl Sightings {
             return false;
         }
         let returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
-        let newer = usize::try_from(self.returns() - count).unwrap_or(usize::MAX);
-        newer > returned.len()
-            || returned.iter().rev().take(newer).any(|seen| seen.0 == channel && seen.1 == key)
+        returned
+            .get(&channel)
+            .is_some_and(|it| *it.latest.get(key).unwrap_or(&it.forgotten) > count)
     }
 
     fn note(&self, frame: &[u8]) {
@@ -78,11 +86,15 @@ impl Sightings {
                 AMQPFrame::Method(channel, AMQPClass::Basic(basic::AMQPMethod::Return(it))),
             )) => {
                 let mut returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
-                if returned.len() == RETURNS_KEPT {
-                    returned.pop_front();
+                let Returned { latest, forgotten } = returned.entry(channel).or_default();
+                if latest.len() == RETURNED_KEYS_KEPT {
+                    // The older half, whose confirms are most likely long past.
+                    let mut numbers: Vec<u64> = latest.values().copied().collect();
+                    *forgotten = *numbers.select_nth_unstable(RETURNED_KEYS_KEPT / 2).1;
+                    latest.retain(|_, number| number > forgotten);
                 }
-                returned.push_back((channel, it.routing_key.into()));
-                self.returns.fetch_add(1, Ordering::AcqRel);
+                let number = self.returns.fetch_add(1, Ordering::AcqRel) + 1;
+                latest.insert(it.routing_key.into(), number);
             }
             Ok((
                 _,
@@ -219,5 +231,19 @@ mod tests {
         assert!(seen.returned_since(0, 1, "gone"));
         assert!(!seen.returned_since(0, 1, "there") && !seen.returned_since(0, 2, "gone"));
         assert!(!seen.returned_since(1, 1, "gone"));
+    }
+
+    #[test]
+    fn a_flood_of_returns_is_blamed_on_no_other_key_or_channel() {
+        let mut guard = Guard::default();
+        let mut give_back = |key: &str| {
+            let start = [1, 56, 0, 0, key.len() as u8];
+            through(&mut guard, &frame(METHOD_FRAME, &[&BASIC_RETURN, &start, key.as_bytes()]));
+            guard.sightings.clone()
+        };
+        let seen = (0..10_000).map(|_| give_back("gone")).last().unwrap();
+        assert!(seen.returned_since(0, 1, "gone") && !seen.returned_since(0, 1, "there"));
+        (0..10_000).for_each(|number| drop(give_back(&number.to_string())));
+        assert!(seen.returned_since(0, 1, "gone") && !seen.returned_since(0, 2, "gone"));
     }
 }

@@ -48,6 +48,19 @@ impl BrokerUrls {
     /// RabbitMQ as it is installed.
     pub const LOCAL: &str = "amqp://guest:guest@127.0.0.1:5672/%2f";
 
+    /// The URLs in a list. A comma that no scheme follows is part of a password.
+    pub fn split(text: &str) -> Vec<String> {
+        let mut urls: Vec<String> = Vec::new();
+        for part in text.split(',') {
+            match urls.last_mut() {
+                Some(url) if !part.contains("://") => *url = format!("{url},{part}"),
+                _ => urls.push(part.to_owned()),
+            }
+        }
+        urls
+    }
+
+    /// Parses one URL for each node.
     pub fn from_list(urls: &[impl AsRef<str>]) -> Result<Self, InvalidUrl> {
         if urls.is_empty() {
             return Err(InvalidUrl("the list is empty"));
@@ -103,15 +116,7 @@ impl FromStr for BrokerUrls {
     type Err = InvalidUrl;
 
     fn from_str(text: &str) -> Result<Self, InvalidUrl> {
-        // A comma that no scheme follows is part of a password.
-        let mut urls: Vec<String> = Vec::new();
-        for part in text.split(',') {
-            match urls.last_mut() {
-                Some(url) if !part.contains("://") => *url = format!("{url},{part}"),
-                _ => urls.push(part.to_owned()),
-            }
-        }
-        Self::from_list(&urls)
+        Self::from_list(&Self::split(text))
     }
 }
 
