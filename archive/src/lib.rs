@@ -4,6 +4,7 @@
 //! acknowledges a record only once its store has it. A [`Shelf`] is what one domain has of one
 //! kind of record in a file or object store: it can be searched and erased.
 
+mod compute;
 mod error;
 mod ledger;
 mod query;
@@ -14,7 +15,7 @@ mod store;
 mod time;
 
 pub use error::{Error, Result};
-pub use ledger::{LEDGER, Location, check, locate, relocate};
+pub use ledger::{Doubt, LEDGER, Location, check, locate, read_ledger, relocate};
 pub use query::{InvalidQuery, Query};
 pub use record::{AttemptRecord, History, Visibility};
 pub use service::Archiver;

@@ -85,7 +85,9 @@ impl Line {
         }
     }
 
-    pub(crate) fn new(json: Vec<u8>, task: Visibility) -> Self {
+    pub(crate) fn new(mut json: Vec<u8>, task: Visibility) -> Self {
+        // It grew by doubling, and a batch has tens of thousands.
+        json.shrink_to_fit();
         Self { close_time: task.close_time, uid: task.uid, id: task.id, json }
     }
 

@@ -146,3 +146,32 @@ async fn the_benchmark_reports_every_row() {
     );
     assert_eq!(rows[3]["ratio"], 1.0, "{}", rows[3]);
 }
+
+/// The most memory that a process has had, in MiB.
+fn peak_memory(dispatcher: &Dispatcher) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", dispatcher.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+}
+
+#[tokio::test]
+async fn a_backlog_of_many_batches_takes_the_memory_of_a_few() {
+    const RECORDS: u32 = 150_000;
+    const SPACING_US: u64 = 3_000_000;
+    let system = System::new().await;
+    let dispatcher = system.serve(&config("enabled", &uri(&system, "store"), "")).await;
+    let at_rest = peak_memory(&dispatcher);
+    let record = |number: u32| {
+        let (uid, domain) = (u128::from(number).into(), "acme".into());
+        let task =
+            tds_wire::record::Task { uid, domain, given_id: "x".repeat(100), ..Default::default() };
+        Finished { task, closed_us: u64::from(number) * SPACING_US, ..Finished::default() }
+    };
+    let records: Vec<_> = (0..RECORDS).map(record).collect();
+    for queue in ["tds.archive.history", "tds.archive.visibility"] {
+        feed(&system, queue, &records).await;
+    }
+    metric_reaches(&dispatcher, "tds_archive_written_total", 2 * RECORDS).await;
+    let growth = peak_memory(&dispatcher) - at_rest;
+    assert!(growth < 110, "it grew by {growth} MiB");
+}

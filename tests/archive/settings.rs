@@ -1,5 +1,7 @@
 //! Changes of the configuration neither lose records nor orphan them.
 
+use tds_dev_broker::Permissions;
+
 use super::*;
 use crate::support::{PlainClient, Task};
 
@@ -96,6 +98,47 @@ async fn a_uri_in_use_changes_only_through_relocate() {
     dispatcher.restart().await;
     run_task(&mut client, "acme", "after").await;
     assert_eq!(listed_ids(&system, &dispatcher, "acme", 2).await, ["after", "before"]);
+}
+
+/// A dispatcher that has archived one task of `acme` in `store`.
+async fn archive_of_one_task(system: &System) -> Dispatcher {
+    let dispatcher = system.serve(&config("enabled", &uri(system, "store"), "")).await;
+    let _worker = system.worker("echo", 1).await.echo();
+    run_task(&mut system.client("web").await, "acme", "a").await;
+    metric_reaches(&dispatcher, "tds_archive_written_total", 2).await;
+    metric_reaches(&dispatcher, "tds_archive_waiting_records", 0).await;
+    dispatcher
+}
+
+#[tokio::test]
+async fn commands_find_and_erase_the_records_after_a_refused_change_of_uri() {
+    let system = System::new().await;
+    let dispatcher = archive_of_one_task(&system).await;
+    std::fs::create_dir(directory(&system, "new")).unwrap();
+    dispatcher.rewrite_config(&config("enabled", &uri(&system, "new"), ""));
+    dispatcher.wait_for_log("would orphan").await;
+
+    assert_eq!(list(&system, &dispatcher, "acme").await.len(), 1);
+    let erase = archive(&system, &dispatcher, &["erase", "--domain", "acme"]).await;
+    assert!(erase.success().contains("Erased 1 history record"), "{erase:?}");
+    assert!(["store", "new"].iter().all(|store| erase.stderr.contains(&uri(&system, store))));
+    assert!(["history", "visibility"].iter().all(|kind| objects(&system, kind, "acme").is_empty()));
+}
+
+#[tokio::test]
+async fn without_the_ledger_the_files_store_is_used_and_an_erasure_is_in_doubt() {
+    let system = System::new().await;
+    let dispatcher = archive_of_one_task(&system).await;
+    let nothing = Permissions { configure: "^$", write: "^$", read: "^$" };
+    let user = system.vhost.add_user(nothing).await.unwrap();
+    let run = async |command| {
+        archive(&system, &dispatcher, &[command, "--domain", "acme", "--broker", user.url()]).await
+    };
+
+    let list = run("list").await;
+    assert!(list.success().contains("completed") && list.stderr.contains("cannot confirm"));
+    assert!(run("erase").await.failure(1).contains("may remain in another store"));
+    assert!(objects(&system, "history", "acme").is_empty());
 }
 
 #[tokio::test]

@@ -137,15 +137,21 @@ impl Book {
         fixed.any(|(name, fixed)| domain.is_none_or(|only| only == name) && same_store(fixed, uri))
     }
 
+    /// Where the domain's records are, if that is not `uri`.
+    pub(super) fn fixed_elsewhere(
+        &self,
+        kind: ArchiveKind,
+        domain: &Name,
+        uri: &str,
+    ) -> Option<&str> {
+        self.fixed_uri(kind, domain).filter(|fixed| !same_store(fixed, uri))
+    }
+
     /// Fails if the domain's records are somewhere else than `wanted`.
     pub(crate) fn allow(&self, kind: ArchiveKind, domain: &Name, wanted: &str) -> Result<()> {
-        match self.fixed_uri(kind, domain) {
-            Some(fixed) if !same_store(fixed, wanted) => {
-                let (domain, fixed, wanted) = (domain.clone(), fixed.into(), wanted.into());
-                Err(Error::UriIsFixed { kind, domain, fixed, wanted })
-            }
-            _ => Ok(()),
-        }
+        let Some(fixed) = self.fixed_elsewhere(kind, domain, wanted) else { return Ok(()) };
+        let (domain, fixed, wanted) = (domain.clone(), fixed.into(), wanted.into());
+        Err(Error::UriIsFixed { kind, domain, fixed, wanted })
     }
 
     /// Fails if the configuration would orphan any domain's records.

@@ -4,14 +4,14 @@
 //! URI came first. It also names the archive's queues, because AMQP cannot list them.
 
 mod book;
+mod uris;
 
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
-use tds_config::{Archive, ArchiveKind, ArchiveState, Options};
 use tds_wire::{
-    Delivery, Headers, Message, Name, Properties,
+    Delivery, Headers, Message, Properties,
     amqp::{self, BrokerUrls, Channel, Connection, Consumer, Publisher},
     control::to_json,
     topology::{self, Queue},
@@ -19,7 +19,7 @@ use tds_wire::{
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::book::{Book, Entry, FeedId};
-use crate::{Error, Result, store};
+pub use self::uris::{Doubt, Location, check, locate, relocate};
 
 /// The name of the stream. It exists once the archive has been enabled or paused.
 pub const LEDGER: &str = "tds.archive.ledger";
@@ -27,8 +27,6 @@ const VERSION: u32 = 1;
 const PREFETCH: u16 = 1000;
 /// Stands in for a marker while the broker takes none.
 const SILENCE: Duration = Duration::from_millis(250);
-/// A reload must not hang on a broker that is away.
-const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -62,12 +60,13 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// For one question, on a connection of its own. `None` if the archive was never used.
+    /// For one question, on connections of its own. `None` if the archive was never used.
     async fn visit(urls: &BrokerUrls) -> amqp::Result<Option<Self>> {
-        let connection = Connection::open(urls, "tds archive ledger").await?;
-        let channel = connection.channel().await?;
+        // An alarm blocks the one that publishes, and with it any reading that needs its acks.
+        let connect = || Connection::open(urls, "tds archive ledger");
+        let channel = connect().await?.channel().await?;
         match channel.probe(LEDGER).await? {
-            Some(_) => Self::read(channel, connection).await.map(Some),
+            Some(_) => Self::read(channel, connect().await?).await.map(Some),
             None => Ok(None),
         }
     }
@@ -124,70 +123,19 @@ impl Ledger {
 
     fn apply(&mut self, delivery: &Delivery) -> Option<u64> {
         self.channel.ack(delivery.tag);
-        let stored = serde_json::from_slice::<Stored>(&delivery.message.body).ok();
-        let stored = stored.filter(|stored| stored.version == VERSION)?;
-        self.book.apply(stored.entry);
-        Some(stored.number)
+        enter(&mut self.book, &delivery.message.body)
     }
 }
 
-/// Fails if a configuration must be refused: a store cannot be set up, or a domain would lose
-/// sight of its records.
-///
-/// It passes if the broker gives no answer. That is safe, since each write checks the URI again.
-pub async fn check(urls: &BrokerUrls, archive: &Archive) -> Result<()> {
-    let mut checked = Vec::new();
-    for target in archive.targets().filter(|target| target.state != ArchiveState::Disabled) {
-        if let Some(uri) = &target.uri
-            && !checked.contains(&(uri, &target.options))
-        {
-            store::open(uri, &target.options)?;
-            checked.push((uri, &target.options));
-        }
-    }
-    if archive.targets().all(|target| target.uri.is_none()) {
-        return Ok(());
-    }
-    match timeout(CHECK_DEADLINE, Ledger::visit(urls)).await {
-        Ok(Ok(Some(ledger))) => ledger.book.allow_all(archive),
-        Ok(Ok(None) | Err(_)) | Err(_) => Ok(()),
-    }
+/// Returns the entry's number, if it can be read.
+fn enter(book: &mut Book, body: &[u8]) -> Option<u64> {
+    let stored = serde_json::from_slice::<Stored>(body).ok().filter(|it| it.version == VERSION)?;
+    book.apply(stored.entry);
+    Some(stored.number)
 }
 
-/// Where a domain's records of one kind are.
-#[derive(Clone, Debug)]
-pub struct Location {
-    pub uri: String,
-    pub options: Options,
-    /// Whether the configuration lets them be read.
-    pub read: bool,
-}
-
-/// Asks the broker only if `archive` names no store.
-pub async fn locate(
-    urls: &BrokerUrls,
-    archive: &Archive,
-    kind: ArchiveKind,
-    domain: &Name,
-) -> Result<Location> {
-    let target = archive.target(kind, domain);
-    let options = target.options.clone();
-    if let Some(uri) = target.uri.clone() {
-        return Ok(Location { uri, options, read: target.read });
-    }
-    let book = Ledger::visit(urls).await?.map(|ledger| ledger.book).unwrap_or_default();
-    let in_force = book.target(kind, domain);
-    let uri = book.fixed_uri(kind, domain).or(in_force.and_then(|target| target.uri.as_deref()));
-    let uri = uri.ok_or_else(|| Error::NoStore { kind, domain: domain.clone() })?.to_owned();
-    Ok(Location { uri, options, read: target.read && in_force.is_none_or(|target| target.read) })
-}
-
-/// Declares that the records at `from`, of one domain or of all, are now at `to`.
-pub async fn relocate(urls: &BrokerUrls, domain: Option<Name>, from: &str, to: &str) -> Result<()> {
-    match Ledger::visit(urls).await? {
-        Some(mut ledger) if ledger.book.uses(from, domain.as_ref()) => {
-            Ok(ledger.append(Entry::Relocated { domain, from: from.into(), to: to.into() }).await?)
-        }
-        _ => Err(Error::NothingToRelocate(from.to_owned())),
-    }
+/// Reads the bodies of a ledger's messages, and says how many were entries.
+pub fn read_ledger<'a>(bodies: impl Iterator<Item = &'a [u8]>) -> usize {
+    let mut book = Book::default();
+    bodies.filter_map(|body| enter(&mut book, body)).count()
 }

@@ -26,6 +26,7 @@ pub(super) const UNREADABLE_QUEUE: &str = "tds.archive.unreadable";
 const PREFETCH: u16 = 2000;
 /// Half the prefetch, so that the next batch arrives while this one is written.
 const MAX_MESSAGES: usize = PREFETCH as usize / 2;
+/// Of packs. As lines of JSON, the smallest records take about ten times as much.
 const MAX_BYTES: usize = 2 << 20;
 /// How long a record waits for others to share its object.
 const LINGER: Duration = Duration::from_secs(2);

@@ -23,7 +23,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    Error, Result,
+    Error, Result, compute,
     store::{self, Chunk, Store},
 };
 
@@ -149,7 +149,7 @@ impl Feed {
     /// Returns once every record of the batch is in the store, or in another queue.
     async fn secure(&self, batch: &Batch, destination: &Destination<'_>) -> Result<()> {
         let (plan, bodies) = (self.plan.clone(), batch.bodies.clone());
-        let sorted = tokio::task::spawn_blocking(move || Sorted::new(&plan, &bodies)).await;
+        let sorted = compute::spawn(move || Sorted::new(&plan, &bodies)).await;
         let sorted = sorted.map_err(|error| destination.failure(error))?;
         self.meter.saw(sorted.records, batch.bodies.len());
         let mut domains: Vec<Name> = sorted.chunks.iter().map(|c| c.domain.clone()).collect();

@@ -77,7 +77,8 @@ impl Shelf {
     /// lists neither.
     async fn clear_directory(&self, folder: Path) -> Result<()> {
         let Some(directory) = self.bucket.on_disk(&folder) else { return Ok(()) };
-        match self.compute(move || clear_directory(&directory)).await? {
+        let cleared = tokio::task::spawn_blocking(move || clear_directory(&directory)).await;
+        match cleared.map_err(|error| self.bucket.failure(error))? {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(self.bucket.failure(error))
             }

@@ -25,7 +25,7 @@ use tds_wire::Name;
 use self::layout::Object;
 pub use self::{erase::Erased, search::Search};
 use crate::{
-    Error, Result,
+    Error, Result, compute,
     record::{Line, Visibility},
     store::{self, Bucket},
 };
@@ -89,12 +89,11 @@ impl Shelf {
         self.bucket.put(&self.path().join(day).join(name), content).await
     }
 
-    /// Keeps long work off the threads that dispatch.
     async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        tokio::task::spawn_blocking(work).await.map_err(|error| self.bucket.failure(error))
+        compute::spawn(work).await.map_err(|error| self.bucket.failure(error))
     }
 
     fn path(&self) -> Path {

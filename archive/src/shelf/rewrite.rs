@@ -37,9 +37,12 @@ impl Shelf {
         if sources.len() < 2 && lines.len() == read {
             return Ok(());
         }
-        lines.sort_unstable();
-        lines.dedup();
-        self.put(lines.into(), layout::rewritten_token(&sources, erased_before)).await?;
+        let lines = self.compute(move || {
+            lines.sort_unstable();
+            lines.dedup();
+            lines.into()
+        });
+        self.put(lines.await?, layout::rewritten_token(&sources, erased_before)).await?;
         self.bucket.delete(sources).await
     }
 }

@@ -5,7 +5,7 @@ mod text;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{bail, ensure};
-use tds_archive::{Error, Query, Search, Shelf, Time, Unreadable};
+use tds_archive::{Doubt, Error, Location, Query, Search, Shelf, Time, Unreadable};
 use tds_config::{ArchiveKind, Config};
 use tds_observe::words::counted;
 use tds_wire::Name;
@@ -151,7 +151,10 @@ async fn erase(
     // One kind's trouble must not keep the other's records alive.
     for kind in ArchiveKind::ALL {
         let erased = async {
-            let (shelf, _) = shelf(globals, kind, domain).await?;
+            let (shelf, location) = shelf(globals, kind, domain).await?;
+            if let Some(Doubt::Unconfirmed(_)) = location.doubt {
+                failures.push(format!("{} records may remain in another store", kind.as_str()));
+            }
             ensure!(!shelf.lacks_directory(), "{}", missing_directory(kind));
             Ok(shelf.erase(before.unwrap_or(Time::MAX)).await?)
         };
@@ -192,16 +195,19 @@ async fn relocate(
     Ok(writeln!(io::stdout(), "Now write {to} in the configuration. Until then, records wait.")?)
 }
 
-/// Also tells whether the configuration lets the shelf be read.
 async fn shelf(
     globals: &Globals,
     kind: ArchiveKind,
     domain: &Name,
-) -> anyhow::Result<(Shelf, bool)> {
-    let config = globals.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
+) -> anyhow::Result<(Shelf, Location)> {
+    let config = globals.load_config()?.unwrap_or_default();
     let location =
         tds_archive::locate(&globals.broker_urls()?, &config.archive, kind, domain).await?;
-    Ok((Shelf::open(&location.uri, &location.options, kind, domain)?, location.read))
+    if let Some(doubt) = &location.doubt {
+        let (kind, uri) = (kind.as_str(), &location.uri);
+        eprintln!("tds: {}", printable(&format!("using {uri} for the {kind} records: {doubt}")));
+    }
+    Ok((Shelf::open(&location.uri, &location.options, kind, domain)?, location))
 }
 
 async fn search(
@@ -210,8 +216,8 @@ async fn search(
     domain: &Name,
     query: Query,
 ) -> anyhow::Result<Search> {
-    let (shelf, may_read) = shelf(globals, kind, domain).await?;
-    if !may_read {
+    let (shelf, location) = shelf(globals, kind, domain).await?;
+    if !location.read {
         bail!("the configuration has `read = false` for the {} of {domain}", kind.as_str());
     }
     if shelf.lacks_directory() {
