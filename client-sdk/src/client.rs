@@ -2,7 +2,12 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use tds_wire::{Name, amqp::Connection};
+use futures::future::BoxFuture;
+use tds_wire::{
+    Name,
+    amqp::{self, Connection},
+};
+use tokio::sync::watch;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -34,13 +39,25 @@ pub(crate) struct Shared {
     pub(crate) pack_stream: bool,
     pub(crate) outbox: Outbox,
     pub(crate) waiters: Waiters,
+    /// The node that last stopped answering the sender. The readers of results cannot notice that
+    /// themselves when their queue's leader is cut off with it.
+    pub(crate) silent_node: watch::Sender<usize>,
     pub(crate) closing: CancellationToken,
     background: TaskTracker,
 }
 
 impl Shared {
-    pub(crate) async fn connect(&self, purpose: &str) -> tds_wire::amqp::Result<Connection> {
+    pub(crate) async fn connect(&self, purpose: &str) -> amqp::Result<Connection> {
         Connection::open(&self.urls, &format!("tds client {} ({purpose})", self.name)).await
+    }
+
+    /// Ends when, from now on, the sender gives up on the node of `connection`.
+    pub(crate) fn given_up(&self, connection: &Connection) -> BoxFuture<'static, amqp::Error> {
+        let (mut silent, node) = (self.silent_node.subscribe(), connection.node());
+        Box::pin(async move {
+            while silent.changed().await.is_ok() && *silent.borrow_and_update() != node {}
+            amqp::Error::Timeout("submitting")
+        })
     }
 }
 
@@ -138,6 +155,7 @@ impl ClientBuilder {
             pack_stream: self.pack_stream,
             outbox: Outbox::new(self.timeout),
             waiters: Waiters::default(),
+            silent_node: watch::Sender::default(),
             closing: CancellationToken::new(),
             background: TaskTracker::new(),
         });

@@ -87,6 +87,15 @@ impl Domain {
     /// whether they wait, are delayed or run. Their result is then `cancelled`.
     ///
     /// It returns once the broker has the request, and does not say whether such a task exists.
+    ///
+    /// ```no_run
+    /// # use tds_client::{Domain, Request, Status};
+    /// # async fn example(acme: Domain) -> tds_client::Result<()> {
+    /// let handle = acme.submit(Request::raw("render", "page 1").id("preview")).await?;
+    /// acme.cancel("render", "preview").await?;
+    /// let came_in_time = handle.finished().await?.status() == Status::Cancelled;
+    /// # Ok(()) }
+    /// ```
     pub async fn cancel(&self, pool: &str, id: &str) -> Result<()> {
         request::check_id(id)?;
         let outbox = &self.client.shared.outbox;

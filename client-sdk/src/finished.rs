@@ -13,7 +13,7 @@ pub struct Finished(pub(crate) TaskResult);
 impl Finished {
     /// The id that the task was given, else the text of its uid.
     pub fn id(&self) -> String {
-        id_or_uid(&self.0.id, self.0.uid)
+        self.0.uid.id(&self.0.id)
     }
 
     /// Tells apart tasks with the same id. A result that arrives twice has the same uid.
@@ -75,8 +75,4 @@ impl Finished {
     pub(crate) fn completed_body(&self) -> Result<&Bytes> {
         if self.is_completed() { Ok(self.body()) } else { Err(Error::Task(Box::new(self.clone()))) }
     }
-}
-
-pub(crate) fn id_or_uid(id: &str, uid: Uid) -> String {
-    if id.is_empty() { uid.to_string() } else { id.to_owned() }
 }

@@ -3,7 +3,7 @@
 use tds_wire::Name;
 use tokio::sync::oneshot;
 
-use crate::{Domain, Error, Finished, Result, Uid, finished::id_or_uid, request::Decode};
+use crate::{Domain, Error, Finished, Result, Uid, request::Decode};
 
 /// Names a task that the broker has safe.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Receipt {
 impl Receipt {
     /// The id that the task was given, else the text of its uid.
     pub fn id(&self) -> String {
-        id_or_uid(&self.given_id, self.uid)
+        self.uid.id(&self.given_id)
     }
 
     /// Unique to the task, and repeated in its result.

@@ -103,7 +103,8 @@ async fn listen(
     }
     let channel = connection.channel().await?;
     let consumer = channel.consume(&queue.name, PREFETCH).await?.watched();
-    let mut arrivals = consumer.ready_chunks(PREFETCH.into());
+    let mut arrivals =
+        consumer.ready_chunks(PREFETCH.into()).take_until(shared.given_up(connection));
     backoff.reset();
     while let Some(deliveries) = arrivals.next().await {
         let mut last_tag = 0;
@@ -114,7 +115,7 @@ async fn listen(
         }
         channel.ack_through(last_tag);
     }
-    Err(amqp::Error::Cancelled)
+    Err(arrivals.take_result().unwrap_or(amqp::Error::Cancelled))
 }
 
 fn read(message: &Message) -> Vec<TaskResult> {

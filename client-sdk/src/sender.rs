@@ -70,6 +70,10 @@ impl Sender {
             if lock(&self.health).trouble.replace(error.clone()).is_none() {
                 tracing::warn!("cannot submit, and will try again: {}", explain(&error));
             }
+            let unblocked = lock(&self.health).connection.clone().filter(|it| !it.is_blocked());
+            if let (amqp::Error::Timeout(_), Some(silent)) = (&error, unblocked) {
+                self.shared.silent_node.send_replace(silent.node());
+            }
             if !is_missing_exchange(&error) {
                 self.disconnect().await;
             }

@@ -9,7 +9,10 @@ use std::{
     },
 };
 
-use futures::StreamExt;
+use futures::{
+    FutureExt, StreamExt,
+    future::{self, BoxFuture},
+};
 use tds_wire::{
     Delivery,
     amqp::{self, Backoff, Channel, Connection, Consumer},
@@ -46,6 +49,8 @@ struct Link {
     connection: Connection,
     channel: Channel,
     consumer: Consumer,
+    /// Shared only so that [`Results`] is `Sync`.
+    given_up: future::Shared<BoxFuture<'static, amqp::Error>>,
 }
 
 impl Link {
@@ -59,7 +64,16 @@ impl Link {
             amqp::Result::Ok((channel, consumer))
         };
         let (channel, consumer) = subscribe.await.inspect_err(|_| connection.prefer_next_node())?;
-        Ok(Self { connection, channel, consumer })
+        Ok(Self { given_up: shared.given_up(&connection).shared(), connection, channel, consumer })
+    }
+
+    /// Safe to cancel.
+    async fn next(&mut self) -> amqp::Result<Delivery> {
+        tokio::select! {
+            biased;
+            delivery = self.consumer.next() => delivery.unwrap_or(Err(amqp::Error::Cancelled)),
+            error = &mut self.given_up => Err(error),
+        }
     }
 }
 
@@ -82,7 +96,7 @@ impl Results {
                 self.reconnect().await?;
                 continue;
             };
-            match link.consumer.next().await.unwrap_or(Err(amqp::Error::Cancelled)) {
+            match link.next().await {
                 Ok(delivery) => {
                     self.backoff.reset();
                     self.unpacked = unpack(&link.channel, &delivery)?;

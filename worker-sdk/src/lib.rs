@@ -33,10 +33,10 @@
 
 mod board;
 mod context;
+mod deliveries;
 mod error;
 mod failure;
 mod handlers;
-mod intake;
 mod presence;
 mod reporter;
 mod session;

@@ -36,12 +36,14 @@ impl SignalQueue {
         Ok((queue, signals))
     }
 
-    /// Bindings go with an exchange that is deleted, and nobody is told.
+    /// Bindings go with an exchange that is deleted, and nobody is told. A renewal also needs a
+    /// majority of the cluster, so one that gets no answer shows that the node is cut off.
     pub(crate) async fn keep_bound(&self, session: &Session) -> amqp::Result<Infallible> {
         loop {
             sleep(PRESENCE_EVERY * 3).await;
             match self.bind(session).await {
                 Ok(_) => {}
+                Err(error @ amqp::Error::Timeout(_)) => return Err(error),
                 Err(error) if !session.consuming.is_open() => return Err(error),
                 Err(error) => tracing::debug!(%error, "cannot renew the binding for signals"),
             }

@@ -9,7 +9,7 @@ use tds_wire::{
     topology,
 };
 
-use crate::{board::Report, intake::Delivered, session::Session};
+use crate::{board::Report, deliveries::Delivered, session::Session};
 
 /// The most unconfirmed sends for one pool. While it is full, outcomes pile up and are packed.
 const WINDOW: usize = 3;

@@ -21,8 +21,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     BrokerUrls, Error, Failure,
     board::{Board, StopReason},
+    deliveries::{self, Delivered, HeldAcks},
     handlers::Handlers,
-    intake::{self, Delivered, HeldAcks},
     presence::{self, SignalQueue},
     reporter,
     shutdown::Shutdown,
@@ -157,13 +157,13 @@ impl Session {
     async fn take_until_drained(&self, shutdown: &Shutdown) -> amqp::Result<Vec<Option<Channel>>> {
         let attempts_over = CancellationToken::new();
         let take = async {
-            let intakes = (0..self.setup.pools.len()).map(|pool| intake::run(self, pool));
+            let consumers = (0..self.setup.pools.len()).map(|pool| deliveries::run(self, pool));
             let drain = async {
                 self.drain(shutdown).await;
                 attempts_over.cancel();
                 Ok(())
             };
-            let (channels, ()) = tokio::try_join!(try_join_all(intakes), drain)?;
+            let (channels, ()) = tokio::try_join!(try_join_all(consumers), drain)?;
             self.attempts_ended.cancel();
             self.farewell_sent.cancelled().await;
             Ok(channels)

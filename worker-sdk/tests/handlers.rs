@@ -49,6 +49,33 @@ async fn an_unknown_type_is_retried_unless_a_raw_handler_takes_the_rest() {
 }
 
 #[tokio::test]
+async fn a_raw_handler_for_a_type_takes_that_type_alone() {
+    let worker = worker().handle_raw_type("maths", "echo", async |input, _| Ok(input));
+    let cx = Context::for_test;
+    let echoed = worker.test_raw("maths", "not JSON", cx().with_task_type("echo")).await;
+    assert_eq!(echoed, Ok("not JSON".into()));
+    assert_eq!(worker.test(&Double(2), cx()).await, Ok(4));
+    for other in [cx(), cx().with_task_type("Echo")] {
+        let failure = worker.test_raw("maths", "", other).await.unwrap_err();
+        assert!(failure.reason().contains("no handler"), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn a_handler_sees_the_attempt_user_and_headers_of_a_test_context() {
+    let worker = worker().handle_raw("who", async |_, cx: Context| {
+        Ok(format!("{:?}", (cx.attempt(), cx.user(), cx.header("color"), cx.traceparent())))
+    });
+    let plain = worker.test_raw("who", "", Context::for_test()).await;
+    assert_eq!(plain, Ok("(1, None, None, None)".into()));
+
+    let cx = Context::for_test().with_attempt(3).with_user("ann");
+    let cx = cx.with_header("color", "red").with_header("traceparent", "00-1");
+    let seen = worker.test_raw("who", "", cx).await;
+    assert_eq!(seen, Ok(r#"(3, Some("ann"), Some("red"), Some("00-1"))"#.into()));
+}
+
+#[tokio::test]
 async fn an_output_that_no_message_could_carry_fails_for_good() {
     let worker = worker().handle_raw("big", async |_, _| Ok(vec![0; (15 << 20) + 1]));
     let failure = worker.test_raw("big", "", Context::for_test()).await.unwrap_err();
@@ -82,6 +109,10 @@ async fn a_setting_that_cannot_be_used_is_an_error_before_connecting() {
         (worker().slots(0), "1 to 50000"),
         (worker().group("a.b"), "the group \"a.b\""),
         (worker().handle(double), "two handlers for the type \"double\""),
+        (
+            worker().handle_raw_type("maths", "double", async |input, _| Ok(input)),
+            "two handlers for the type \"double\"",
+        ),
         (worker().handle_raw("no pool", async |input, _| Ok(input)), "the pool \"no pool\""),
         (Worker::new("amqp://unused"), "no handler"),
         (Worker::new("user:secret@host").handle(double), "URL is not valid"),

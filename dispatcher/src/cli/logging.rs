@@ -6,8 +6,9 @@ use tracing_subscriber::EnvFilter;
 
 /// The libraries' own lines repeat errors that tds reports with their context.
 pub(super) const DEFAULT_FILTER: &str = "off,tds=info";
-/// For commands that run workers of their own, whose coming and going is no news.
-pub(super) const WITHOUT_WORKERS: &str = "off,tds=info,tds_worker=warn";
+/// For commands that run workers of their own, whose coming, waiting and going is no news.
+pub(super) const WITHOUT_WORKERS: &str =
+    "off,tds=info,tds_worker=warn,tds_worker::deliveries=error";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum LogFormat {

@@ -15,11 +15,17 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
+    /// Its handler gave an output.
     Completed,
+    /// Its handler gave up, or it ran out of retries or interruptions.
     Failed,
+    /// Its last attempt ran too long, or sent no heartbeat.
     TimedOut,
+    /// Its deadline passed before it could start.
     Expired,
+    /// It was cancelled or purged.
     Cancelled,
+    /// It was malformed, or over a limit, and never ran.
     Rejected,
 }
 
@@ -84,8 +90,7 @@ impl TaskResult {
     /// The result as a plain client gets it.
     pub fn into_plain(self, queue: impl Into<String>) -> Message {
         let mut properties = Properties::persistent();
-        let id = if self.id.is_empty() { self.uid.to_string() } else { self.id };
-        properties.correlation_id = Some(id);
+        properties.correlation_id = Some(self.uid.id(&self.id));
         properties.content_type = Some(self.content_type).filter(|text| !text.is_empty());
         let headers = &mut properties.headers;
         if self.status != Status::Completed.as_str() {

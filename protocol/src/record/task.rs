@@ -16,10 +16,17 @@ pub struct Uid {
 }
 
 impl Uid {
+    /// A new one.
     pub fn random() -> Self {
         Self::from(rand::random::<u128>())
     }
 
+    /// The id of the task that has this uid and was `given` that id, which may be empty.
+    pub fn id(self, given: &str) -> String {
+        if given.is_empty() { self.to_string() } else { given.to_owned() }
+    }
+
+    /// Reads the 32 hexadecimal digits that it is shown as.
     pub fn parse(text: &str) -> Option<Self> {
         u128::from_str_radix(text, 16).ok().map(Self::from)
     }
@@ -131,7 +138,7 @@ impl Task {
     const MAX_HISTORY_WORKER: usize = 80;
 
     pub fn id(&self) -> String {
-        if self.given_id.is_empty() { self.uid.to_string() } else { self.given_id.clone() }
+        self.uid.id(&self.given_id)
     }
 
     /// The properties were checked on arrival; damaged ones read as none.
