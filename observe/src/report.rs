@@ -28,6 +28,9 @@ pub struct PoolReport {
     pub flow: Flow,
     #[serde(flatten)]
     pub diagnosis: Diagnosis,
+    /// Of the pool's own limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<ShadowReport>,
     pub groups: Vec<GroupReport>,
     /// Those with tasks or recent work, the largest share first.
     pub domains: Vec<DomainReport>,
@@ -103,7 +106,7 @@ impl DomainReport {
 }
 
 /// What a rate limit in shadow mode has seen.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ShadowReport {
     pub allowed: u64,
     pub throttled: u64,

@@ -174,7 +174,13 @@ pub enum Observation {
     Limiter {
         domain: Name,
         throttled: bool,
+        /// Whether it was throttled only by limits in shadow mode.
         shadow: bool,
+    },
+    /// The same for each limit in shadow mode: a domain's, or with `None` the pool's.
+    Shadow {
+        domain: Option<Name>,
+        throttled: bool,
     },
     /// The result queue took these results.
     ResultsSent {

@@ -150,6 +150,23 @@ async fn shadow_decisions_lead_to_a_suggested_limit() {
 }
 
 #[tokio::test]
+async fn each_shadow_limit_gets_its_own_note_beside_an_enforced_one() {
+    let system = System::new().await;
+    let config = "[pools.render]\nrate_limit = '1/h'\nshadow = true\n\
+                  [pools.render.domains.held]\nrate_limit = '20/s'\nburst = 1\nshadow = false\n\
+                  [pools.render.domains.trial]\nrate_limit = '1000/s'\nshadow = true";
+    let _dispatcher = system.serve(config).await;
+    let _worker = system.worker("render", 4).await.echo();
+    let mut client = system.client("web").await;
+    client.submit_many(tasks("held.render.default", 10)).await;
+    client.submit_many(tasks("trial.render.default", 5)).await;
+    client.results(15).await;
+
+    note_with(&system, "the pool would have throttled 14 of 15 tasks").await;
+    note_with(&system, "trial would have throttled none of 5 tasks").await;
+}
+
+#[tokio::test]
 async fn workers_that_ack_without_replying_are_named() {
     let system = System::new().await;
     let _dispatcher = system.serve("[pools.render]").await;

@@ -3,7 +3,7 @@
 use tds_wire::Name;
 
 use crate::{
-    report::{DomainReport, GroupReport, PoolReport},
+    report::{DomainReport, GroupReport, PoolReport, ShadowReport},
     words::{counted, percent},
 };
 
@@ -40,7 +40,12 @@ pub(super) fn all(pool: &PoolReport, noisy: &[Name]) -> Vec<String> {
     let mut notes: Vec<_> = noisy.map(|domain| noisy_domain(pool, domain)).collect();
     notes.extend(pool.groups.iter().filter_map(silent_workers));
     notes.extend(pool.groups.iter().filter_map(diverted));
-    notes.extend(pool.domains.iter().filter_map(shadow_limit).take(MAX_SHADOW_NOTES));
+    notes.extend(pool.shadow.map(|shadow| shadow_limit("the pool", shadow)));
+    let shadowed = pool
+        .domains
+        .iter()
+        .filter_map(|it| Some(shadow_limit(&format!("the domain {}", it.domain), it.shadow?)));
+    notes.extend(shadowed.take(MAX_SHADOW_NOTES));
     if pool.status.dead_letters > 0 {
         notes.push(format!(
             "The pool has {}: see `tds dead list {}`.",
@@ -84,23 +89,21 @@ fn diverted(GroupReport { status, wanted_slots, .. }: &GroupReport) -> Option<St
     })
 }
 
-fn shadow_limit(domain: &DomainReport) -> Option<String> {
-    let shadow = domain.shadow?;
-    let (name, tasks, peak) =
-        (&domain.domain, shadow.allowed + shadow.throttled, shadow.peak_per_sec);
-    Some(if shadow.throttled == 0 {
+fn shadow_limit(whose: &str, shadow: ShadowReport) -> String {
+    let (tasks, peak) = (shadow.allowed + shadow.throttled, shadow.peak_per_sec);
+    if shadow.throttled == 0 {
         format!(
-            "The shadow limit of the domain {name} would have throttled none of {}, which peaked \
+            "The shadow limit of {whose} would have throttled none of {}, which peaked \
              at {peak}/s. It is safe to set shadow = false.",
             counted(tasks, "task")
         )
     } else {
         format!(
-            "The shadow limit of the domain {name} would have throttled {} of {}, which peaked at \
+            "The shadow limit of {whose} would have throttled {} of {}, which peaked at \
              {peak}/s. To allow that peak, set rate_limit = \"{}/s\".",
             shadow.throttled,
             counted(tasks, "task"),
             (peak as f64 * HEADROOM).ceil()
         )
-    })
+    }
 }

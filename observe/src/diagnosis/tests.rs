@@ -247,8 +247,7 @@ fn a_flood_is_noisy_only_beside_quieter_domains() {
 
 #[test]
 fn shadow_decisions_suggest_a_limit_above_the_peak() {
-    let decision =
-        |throttled| Observation::Limiter { domain: name("acme"), throttled, shadow: true };
+    let decision = |throttled| Observation::Shadow { domain: Some(name("acme")), throttled };
     let second = [vec![decision(false); 10], vec![decision(true); 40]].concat();
     let notes = play(&second, &idle_pool()).diagnosis.notes;
     assert!(notes[0].contains("800 of 1000 tasks") && notes[0].contains("\"60/s\""), "{notes:?}");

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     diagnosis::{self, Standing},
-    report::{Diagnosis, DomainReport, Flow, GroupReport, PoolReport, ShadowReport},
+    report::{Diagnosis, DomainReport, Flow, GroupReport, PoolReport},
 };
 
 /// Whether slots are busy is judged over less time than rates, to follow a change quickly.
@@ -81,7 +81,8 @@ impl PoolRecord {
         let groups = groups.into_iter().map(|group| self.group_report(group, &flow, now)).collect();
         let domains = self.domain_reports(&mut status, &activity, now);
         let (owner, diagnosis) = (self.owner.clone(), Diagnosis::default());
-        let mut report = PoolReport { status, owner, flow, diagnosis, groups, domains };
+        let mut report =
+            PoolReport { status, owner, flow, diagnosis, shadow: self.shadow, groups, domains };
         report.diagnosis = diagnosis::diagnose(&report, &self.standing(now));
         report
     }
@@ -135,7 +136,7 @@ impl PoolRecord {
             .map(|backlog| (backlog.domain.clone(), (Some(backlog), None)))
             .collect();
         for (name, record) in self.domains.named() {
-            let is_listed = record.recent.quiet_for(now) < LISTED_FOR || record.shadow_peak > 0;
+            let is_listed = record.recent.quiet_for(now) < LISTED_FOR || record.shadow.is_some();
             if is_listed || sources.contains_key(name) {
                 sources.entry(name.clone()).or_default().1 = Some(record);
             }
@@ -146,7 +147,12 @@ impl PoolRecord {
         let mut reports = Vec::new();
         for (domain, (backlog, record)) in sources {
             let activity = record.map(|record| record.recent.since(window.start));
-            let (part, whole) = if by_slots_held {
+            let (part, whole) = if status.passthrough {
+                (
+                    activity.as_ref().map(|activity| activity.dispatched as f64),
+                    pool.dispatched as f64,
+                )
+            } else if by_slots_held {
                 (backlog.as_ref().map(|backlog| backlog.in_flight as f64), status.in_flight as f64)
             } else {
                 (activity.as_ref().map(|activity| activity.run_secs), pool.run_secs)
@@ -156,18 +162,10 @@ impl PoolRecord {
                 share: part.filter(|_| whole > 0.0).map_or(0.0, |part| part / whole),
                 flow: activity.map(|activity| window.flow(&activity)),
                 backlog,
-                shadow: record.and_then(shadow_report),
+                shadow: record.and_then(|record| record.shadow),
             });
         }
         reports.sort_by(|a, b| b.share.total_cmp(&a.share).then(b.waiting().cmp(&a.waiting())));
         reports
     }
-}
-
-fn shadow_report(record: &DomainRecord) -> Option<ShadowReport> {
-    (record.shadow_peak > 0).then_some(ShadowReport {
-        allowed: record.shadow.allowed,
-        throttled: record.shadow.throttled,
-        peak_per_sec: record.shadow_peak,
-    })
 }

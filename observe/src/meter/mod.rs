@@ -16,7 +16,7 @@ use tds_wire::status::{Observation, PoolStatus};
 
 pub(crate) use self::{
     histogram::Histogram,
-    record::{DomainRecord, PoolRecord},
+    record::{Decisions, DomainRecord, PoolRecord},
     roster::{OTHER, Roster},
     wanted::DRAIN_SECS,
 };

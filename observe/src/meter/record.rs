@@ -13,8 +13,9 @@ use tds_wire::{
 
 use super::{
     Histogram, Roster,
-    recent::{Recent, WINDOW_SECS},
+    recent::{Activity, Recent, WINDOW_SECS},
 };
+use crate::report::ShadowReport;
 
 /// Past this many, the totals of groups that the pool no longer has are dropped.
 const MAX_GROUPS: usize = 100;
@@ -30,6 +31,7 @@ pub(crate) struct PoolRecord {
     /// When the last pause in the work ended. Rates go back no further, to be right from the start.
     pub(super) active_since: Duration,
     pub(super) unread_since: Option<Duration>,
+    pub(super) shadow: Option<ShadowReport>,
     pub(crate) domains: Roster<DomainRecord>,
     pub(crate) groups: BTreeMap<Name, GroupRecord>,
     pub(crate) dead_lettered: u64,
@@ -46,9 +48,8 @@ pub(crate) struct DomainRecord {
     pub(crate) finished: [u64; Status::ALL.len()],
     pub(crate) waits: Histogram,
     pub(crate) runs: Histogram,
-    pub(crate) enforced: Decisions,
-    pub(crate) shadow: Decisions,
-    pub(super) shadow_peak: u64,
+    pub(crate) decisions: Decisions,
+    pub(super) shadow: Option<ShadowReport>,
     pub(super) recent: Recent,
 }
 
@@ -56,6 +57,7 @@ pub(crate) struct DomainRecord {
 pub(crate) struct Decisions {
     pub(crate) allowed: u64,
     pub(crate) throttled: u64,
+    pub(crate) shadowed: u64,
 }
 
 #[derive(Clone, Default)]
@@ -75,6 +77,7 @@ impl PoolRecord {
             recent: Recent::default(),
             active_since: Duration::ZERO,
             unread_since: None,
+            shadow: None,
             domains: Roster::default(),
             groups: BTreeMap::new(),
             dead_lettered: 0,
@@ -146,7 +149,17 @@ impl PoolRecord {
                 self.dead_lettered += u64::from(*dead_letter);
             }
             Observation::Limiter { domain, throttled, shadow } => {
-                self.domains.entry(domain, 1, now).count_decision(*throttled, *shadow, now);
+                let decisions = &mut self.domains.entry(domain, 1, now).decisions;
+                decisions.allowed += u64::from(!throttled);
+                decisions.throttled += u64::from(*throttled);
+                decisions.shadowed += u64::from(*shadow);
+            }
+            Observation::Shadow { domain: None, throttled } => {
+                count_shadow(&mut self.shadow, pool, *throttled)
+            }
+            Observation::Shadow { domain: Some(domain), throttled } => {
+                let domain = self.domains.entry(domain, 1, now);
+                count_shadow(&mut domain.shadow, domain.recent.at(now), *throttled);
             }
             Observation::ResultsDropped { tasks, .. } => self.results_dropped += tasks,
             Observation::UnknownOutcome => self.unknown_outcomes += 1,
@@ -183,16 +196,11 @@ impl PoolRecord {
     }
 }
 
-impl DomainRecord {
-    fn count_decision(&mut self, throttled: bool, shadow: bool, now: Duration) {
-        let decisions = if shadow { &mut self.shadow } else { &mut self.enforced };
-        *(if throttled { &mut decisions.throttled } else { &mut decisions.allowed }) += 1;
-        if shadow {
-            let second = self.recent.at(now);
-            second.shadow_decisions += 1;
-            self.shadow_peak = self.shadow_peak.max(second.shadow_decisions);
-        }
-    }
+fn count_shadow(report: &mut Option<ShadowReport>, this_second: &mut Activity, throttled: bool) {
+    let report = report.get_or_insert_default();
+    *(if throttled { &mut report.throttled } else { &mut report.allowed }) += 1;
+    this_second.shadow_decisions += 1;
+    report.peak_per_sec = report.peak_per_sec.max(this_second.shadow_decisions);
 }
 
 /// The tasks that run in the group, or would if it had the slots.

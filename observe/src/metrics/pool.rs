@@ -4,7 +4,7 @@ use tds_wire::{record::Status, status::AttemptEnd};
 
 use super::{catalog::*, families::Families};
 use crate::{
-    meter::{DomainRecord, OTHER, PoolRecord},
+    meter::{Decisions, DomainRecord, OTHER, PoolRecord},
     report::{Bottleneck, GroupReport, PoolReport},
 };
 
@@ -78,13 +78,11 @@ fn add_domain(out: &mut Families, pool: &str, domain: &str, record: &DomainRecor
     }
     out.histogram(TASK_WAIT_SECONDS, &[pool, domain], &record.waits);
     out.histogram(TASK_RUN_SECONDS, &[pool, domain], &record.runs);
-    let (enforced, shadow) = (record.enforced, record.shadow);
-    let (allowed, throttled) =
-        (enforced.allowed + shadow.allowed, enforced.throttled + shadow.throttled);
+    let Decisions { allowed, throttled, shadowed } = record.decisions;
     if allowed + throttled > 0 {
         out.counter(LIMITER_ALLOWED_TOTAL, &[pool, domain], allowed);
         out.counter(LIMITER_THROTTLED_TOTAL, &[pool, domain], throttled);
-        out.counter(LIMITER_SHADOWED_TOTAL, &[pool, domain], shadow.throttled);
+        out.counter(LIMITER_SHADOWED_TOTAL, &[pool, domain], shadowed);
     }
 }
 

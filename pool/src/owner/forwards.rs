@@ -102,13 +102,17 @@ impl Owner {
             .max_by_key(|verdict| (verdict.throttled, !verdict.shadow));
         if let Some(verdict) = strictest.filter(|_| held.task.attempts == 0 && !held.judged) {
             held.judged = true;
-            let (throttled, shadow) = (verdict.throttled, verdict.shadow);
             self.observations.push(Observation::Limiter {
                 domain: domain.name.clone(),
-                throttled,
-                shadow,
+                throttled: verdict.throttled,
+                shadow: verdict.throttled && verdict.shadow,
             });
-            if throttled && shadow {
+            let shadows = verdicts.map(|it| it.filter(|it| it.shadow).map(|it| it.throttled));
+            for (throttled, whose) in shadows.into_iter().zip([Some(&domain.name), None]) {
+                let observe = |throttled| Observation::Shadow { domain: whose.cloned(), throttled };
+                self.observations.extend(throttled.map(observe));
+            }
+            if shadows.contains(&Some(true)) {
                 self.upkeep.note_shadow(&domain.name);
             }
         }
