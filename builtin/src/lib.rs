@@ -11,6 +11,8 @@ mod runner;
 mod worker;
 
 pub use error::Error;
+#[cfg(feature = "kafka")]
+pub use kafka::submission_of;
 pub use kafka::{KafkaSources, check_kafka_sources};
 pub use runner::{check_builtins, check_input};
 pub use worker::BuiltinWorker;

@@ -169,7 +169,8 @@ impl Evacuation {
 
     fn admission<'a>(&'a mut self, message: &Message, origin: Origin<'a>) -> Admission<'a, StdRng> {
         let is_for_tds =
-            message.properties.reply_to.as_deref().is_none_or(topology::is_result_queue);
+            message.properties.reply_to.as_deref().is_none_or(topology::is_source_results)
+                || topology::result_queue(message).is_some();
         let settings = if is_for_tds { &self.settings } else { &self.as_passthrough };
         Admission { pool: &self.pool, settings, origin, now: self.now, random: &mut self.random }
     }

@@ -60,6 +60,7 @@ impl Outbox {
             error: finished.error.clone(),
             closed_us: finished.closed_us,
             routing_key: finished.routing_key.clone(),
+            is_partial: finished.is_partial,
         };
         self.archives.entry(feed.queue.clone()).or_default().push(&record);
     }

@@ -6,6 +6,9 @@ use crate::{Headers, Message, Name};
 
 /// Clients publish here.
 pub const TASKS: &str = "tds.tasks";
+/// Kafka sources publish here, and it passes everything on to `tds.tasks`. A message keeps the name
+/// of its first exchange, which so tells a source's task from a client's.
+pub const SOURCES: &str = "tds.sources";
 /// Takes what `tds.tasks` does not divert to a second intake, and feeds the first ones.
 pub const POOLS: &str = "tds.pools";
 /// Takes what that cannot route, and feeds the router.
@@ -28,6 +31,7 @@ pub const INTAKE_MARKER: &str = "tds-marker";
 
 const INBOX_PREFIX: &str = "tds.inbox.";
 const RESULTS_PREFIX: &str = "tds.results.";
+const SOURCE_RESULTS_PREFIX: &str = "tds.results._kafka.";
 const SERVER_NAMED_PREFIX: &str = "amq.gen-";
 
 /// A delayed task passes the longest tier that does not overshoot, again and again.
@@ -118,6 +122,7 @@ pub fn shared() -> Vec<(Exchange, Option<Queue>)> {
     all.push((Exchange { topic: true, ..fanout(SIGNALS) }, None));
     all.push((topic_or_else(DUE, UNROUTED), None));
     all.push((topic_or_else(POOLS, UNROUTED), None));
+    all.push((topic_or_else(SOURCES, TASKS), None));
     all
 }
 
@@ -214,6 +219,11 @@ pub fn packs(pool: &str, group: &str) -> Queue {
     worker_queue(format!("tds.packs.{pool}.{group}"), pool)
 }
 
+/// Both of a group's queues.
+pub fn worker_queues(pool: &str, group: &str) -> [Queue; 2] {
+    [work(pool, group), packs(pool, group)]
+}
+
 /// Never delivers a message twice: one that a worker drops goes to the owner as an outcome.
 fn worker_queue(name: String, pool: &str) -> Queue {
     Queue::quorum(name)
@@ -239,9 +249,23 @@ pub fn result_client(queue: &str) -> Option<Name> {
     }
 }
 
-/// Whether a task may name this queue as its `reply_to`.
-pub fn is_result_queue(queue: &str) -> bool {
-    is_server_named(queue) || result_client(queue).is_some()
+/// Where the results of a Kafka source wait for its topic.
+pub fn source_results(source: u64) -> Queue {
+    Queue::quorum(format!("{SOURCE_RESULTS_PREFIX}{source:016x}"))
+}
+
+pub fn is_source_results(queue: &str) -> bool {
+    queue.starts_with(SOURCE_RESULTS_PREFIX)
+}
+
+/// The `reply_to` of a submission, if its sender may have results sent there.
+pub fn result_queue(submission: &Message) -> Option<&str> {
+    let queue = submission.properties.reply_to.as_deref()?;
+    let is_allowed = match is_source_results(queue) {
+        true => submission.exchange == SOURCES,
+        false => is_server_named(queue) || result_client(queue).is_some(),
+    };
+    is_allowed.then_some(queue)
 }
 
 pub fn is_server_named(queue: &str) -> bool {
@@ -256,14 +280,26 @@ pub fn is_client_queue(queue: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Properties;
+
+    fn may_name(exchange: &str, queue: &str) -> bool {
+        let properties = Properties { reply_to: Some(queue.into()), ..Properties::default() };
+        result_queue(&Message::new(exchange, "acme.render.default", properties, "")).is_some()
+    }
+
+    #[test]
+    fn only_a_source_may_name_the_result_queue_of_one() {
+        let queue = source_results(7).name;
+        assert!(may_name(SOURCES, &queue) && !may_name(TASKS, &queue) && !may_name("", &queue));
+    }
 
     #[test]
     fn results_go_only_to_queues_that_clients_own() {
         for queue in ["tds.results.web", "tds.results.web.1", "amq.gen-Jz_Y-20BRg"] {
-            assert!(is_result_queue(queue), "{queue}");
+            assert!(may_name(TASKS, queue), "{queue}");
         }
         for queue in ["tds.journal.a", "tds.results.", "tds.results.a.b.c", "amq.gen-", "celery"] {
-            assert!(!is_result_queue(queue), "{queue}");
+            assert!(!may_name(TASKS, queue), "{queue}");
         }
     }
 }

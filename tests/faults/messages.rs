@@ -180,6 +180,18 @@ async fn every_odd_task_runs_or_is_a_dead_letter_and_disturbs_nothing() {
 }
 
 #[tokio::test]
+async fn a_letter_whose_properties_could_not_be_read_is_not_replayed_without_them() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("").await;
+    let (amqp, mut raw) = (system.amqp().await, RawPublisher::connect(system.url()).await);
+    raw.publish("tds.tasks", b"acme.plain.default", &plain().text(Type, b"\xC3"), b"input").await;
+    eventually("its dead letter", async || amqp.depth("tds.dead.plain").await == Some(1)).await;
+
+    let replay = system.run(&["dead", "replay", "plain"]).await;
+    assert!(replay.failure(1).contains("left 1 dead letter"), "{replay:?}");
+}
+
+#[tokio::test]
 async fn garbage_in_every_queue_and_exchange_of_tds_disturbs_nothing() {
     let system = System::new().await;
     let mut dispatcher = system.serve("").await;

@@ -1,10 +1,13 @@
 use std::{collections::BTreeSet, ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use serde_json::Value;
 use tds_dev_broker::{Permissions, User};
 
 use super::cluster::{Kafka, header};
-use crate::support::{Outcome, PlainWorker, System, eventually, eventually_some};
+use crate::support::{
+    Outcome, PlainClient, PlainWorker, System, Task, eventually, eventually_some,
+};
 
 const GROUP: &str = "tds.render";
 const STUCK: &str = "cannot submit a Kafka record yet";
@@ -35,7 +38,7 @@ async fn user_who_cannot_submit_held(system: &System) -> User {
 }
 
 async fn permit(system: &System, user: &User, keys: &str) {
-    system.vhost.set_topic_permissions(user, "tds.tasks", keys, ".*").await.unwrap();
+    system.vhost.set_topic_permissions(user, "tds.sources", keys, ".*").await.unwrap();
 }
 
 /// Completes tasks until there has been one for each of these records.
@@ -47,6 +50,13 @@ async fn expect_tasks(worker: &mut PlainWorker, partitions: i32, records: i64) {
         missing.remove(&attempt.id);
         attempt.complete("").await;
     }
+}
+
+/// Waits until the pool has that many.
+async fn dead_letters(system: &System, count: u32) -> Vec<Value> {
+    let amqp = system.amqp().await;
+    eventually("dead letters", async || amqp.depth("tds.dead.render").await == Some(count)).await;
+    system.run(&["dead", "list", "render", "--json"]).await.json_lines()
 }
 
 async fn expect_committed(kafka: &Kafka, offsets: &[i64]) {
@@ -79,6 +89,64 @@ async fn a_record_becomes_a_task_and_its_result_a_record_once_kafka_takes_it() {
     assert_eq!([&result["key"], &result["payload"]], ["job-1", "output"]);
     let headers = ["tds-status", "tds-domain", "tds-error"].map(|name| header(result, name));
     assert_eq!(headers, [Some("completed"), Some("acme"), None]);
+}
+
+#[tokio::test]
+async fn no_client_can_have_a_result_written_to_a_sources_topic() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
+    let config = source(&kafka, "domain = 'acme'\nresults_topic = 'done'");
+    let dispatcher = system.serve(&config).await;
+    let line = dispatcher.wait_for_log("passing results on").await;
+    let queue = line.split('"').find(|part| part.starts_with("tds.results.")).unwrap();
+    let _worker = system.worker("render", 1).await.echo();
+
+    let client = PlainClient::with_queue(system.url(), queue).await;
+    client.submit(Task::new("other.render.default", "from a client")).await;
+    let letter = &dead_letters(&system, 1).await[0];
+    assert!(letter["error"].as_str().unwrap().contains("reply_to"), "{letter}");
+    system.run(&["dead", "replay", "render"]).await.success();
+    dead_letters(&system, 1).await;
+
+    kafka.produce("jobs", NO_ARGUMENTS, "from Kafka").await;
+    assert_eq!(kafka.records("done", 1).await[0]["payload"], "from Kafka");
+}
+
+#[tokio::test]
+async fn a_record_that_the_pool_refused_gets_its_result_after_a_replay() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
+    kafka.produce("jobs", NO_ARGUMENTS, "input").await;
+    let config = source(&kafka, "domain = 'acme'\nresults_topic = 'done'");
+    let mut dispatcher = system.serve(&format!("defaults.max_task_size = 1\n{config}")).await;
+    dead_letters(&system, 1).await;
+    dispatcher.terminate().await.success();
+    dispatcher.rewrite_config(&config);
+    dispatcher.restart().await;
+
+    let _worker = system.worker("render", 1).await.echo();
+    system.run(&["dead", "replay", "render"]).await.success();
+    let results = kafka.records("done", 2).await;
+    let statuses: BTreeSet<_> = results.iter().filter_map(|it| header(it, "tds-status")).collect();
+    assert_eq!(statuses, ["completed", "rejected"].into());
+}
+
+#[tokio::test]
+async fn records_are_read_however_they_are_compressed() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    let codecs = ["gzip", "snappy", "lz4", "zstd"];
+    // A record that would not shrink is sent as it is.
+    let value = |codec: &str| codec.repeat(1000);
+    for codec in codecs {
+        kafka.produce("jobs", &["-z", codec], &value(codec)).await;
+    }
+    let _dispatcher = system.serve(&source(&kafka, "domain = 'acme'")).await;
+
+    let mut worker = system.worker("render", 4).await;
+    for codec in codecs {
+        assert!(worker.next().await.text() == value(codec), "{codec}");
+    }
 }
 
 #[tokio::test]
@@ -130,6 +198,22 @@ async fn a_record_that_cannot_become_a_task_is_a_dead_letter_and_the_next_goes_o
         let record = record["tds-record"].as_byte_array().unwrap().as_slice();
         assert!(String::from_utf8_lossy(record).contains(reason), "{line}");
     }
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_lacks_a_part_of_its_record_is_not_replayed() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    let roomy = ["-z", "gzip", "-X", "message.max.bytes=20000000"];
+    kafka.produce("jobs", &roomy, &"x".repeat(tds_wire::MAX_BODY + 1)).await;
+    kafka.produce("jobs", &["-Htds-type=resize", "-Htds-priority=now"], "typed").await;
+    let _dispatcher = system.serve(&source(&kafka, "domain = 'acme'")).await;
+    let letters = dead_letters(&system, 2).await;
+    assert!(letters[0]["error"].as_str().unwrap().contains("too large"), "{}", letters[0]);
+
+    let replay = system.run(&["dead", "replay", "render"]).await;
+    assert!(replay.failure(1).contains("left 2 dead letters with only a part"), "{replay:?}");
+    assert_eq!(dead_letters(&system, 2).await, letters);
 }
 
 #[tokio::test]

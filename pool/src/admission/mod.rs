@@ -72,6 +72,8 @@ impl<R: Rng> Admission<'_, R> {
             _ => message.routing_key.split('.').next().and_then(|word| Name::new(word).ok()),
         };
         let properties = message.properties.encode().ok();
+        let lacks_properties =
+            properties.is_none() || message.properties.headers.contains(header::MALFORMED);
         let task = Task {
             uid: self.new_uid(),
             given_id: id_of(&message.properties).to_owned(),
@@ -83,7 +85,9 @@ impl<R: Rng> Admission<'_, R> {
             Origin::Queue(domain) => format!("{domain}.{}.{}", self.pool, Priority::Default),
             _ => message.routing_key.clone(),
         };
-        self.rejection(task, key, reason)
+        let mut rejection = self.rejection(task, key, reason);
+        rejection.is_partial |= lacks_properties;
+        rejection
     }
 
     fn route(&mut self, message: &Message) -> Result<(Name, Action), Box<Finished>> {
@@ -201,11 +205,10 @@ impl<R: Rng> Admission<'_, R> {
     fn envelope(&self, message: &Message, domain: &str) -> Task {
         let properties = &message.properties;
         let gets_results = self.settings.passthrough_queue.is_none();
-        let reply_to = properties.reply_to.clone();
-        let reply_to = reply_to.filter(|queue| gets_results && topology::is_result_queue(queue));
+        let reply_to = topology::result_queue(message).filter(|_| gets_results);
         Task {
             domain: domain.to_owned(),
-            reply_to: reply_to.unwrap_or_default(),
+            reply_to: reply_to.unwrap_or_default().to_owned(),
             user: properties.user_id.clone().unwrap_or_default(),
             arrived_us: self.now,
             due_us: self.now,
@@ -215,7 +218,8 @@ impl<R: Rng> Admission<'_, R> {
 
     fn rejection(&self, mut task: Task, routing_key: String, reason: &str) -> Finished {
         task.given_id = truncate(&task.given_id, MAX_ID).replace('\0', "?");
-        if task.properties.len() > MAX_PROPERTIES {
+        let is_partial = task.properties.len() > MAX_PROPERTIES;
+        if is_partial {
             task.properties.clear();
         }
         Finished {
@@ -225,6 +229,7 @@ impl<R: Rng> Admission<'_, R> {
             error: truncate(reason, MAX_ERROR).to_owned(),
             closed_us: self.now,
             routing_key: Some(routing_key),
+            is_partial,
             ..Finished::default()
         }
     }

@@ -33,6 +33,9 @@ pub struct Finished {
     /// In a record for the archive: whether the input and the output were kept.
     #[prost(bool, tag = "8")]
     pub payloads: bool,
+    /// In a dead letter: it lacks some of what was submitted, so a replay would run another task.
+    #[prost(bool, tag = "9")]
+    pub is_partial: bool,
 }
 
 impl Finished {

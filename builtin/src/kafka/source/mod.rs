@@ -5,7 +5,7 @@
 
 mod reader;
 mod results;
-mod submission;
+pub(super) mod submission;
 mod submitter;
 
 use std::{fmt::Display, time::Duration};

@@ -17,7 +17,7 @@ use tds_wire::{
     amqp::{self, Backoff, BrokerUrls, Channel, Connection},
     header,
     record::{Status, TaskResult},
-    topology::Queue,
+    topology::{self, Queue},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +34,7 @@ pub(super) fn queue(source: &KafkaSource) -> Option<Queue> {
     source.results_topic.as_ref()?;
     let names = [source.pool.as_str(), &source.topic, &source.consumer_group].join("\n");
     let hash = u64::from_be_bytes(*digest(&SHA256, names.as_bytes()).as_ref().first_chunk()?);
-    Some(Queue::quorum(format!("tds.results._kafka.{hash:016x}")))
+    Some(topology::source_results(hash))
 }
 
 /// Ends at `stop`, or when RabbitMQ or the producer is lost.

@@ -5,7 +5,9 @@ use std::{
     time::SystemTime,
 };
 
-use rdkafka::message::{BorrowedMessage, Headers as _, Message as _};
+use rdkafka::message::{
+    Header, Headers as _, Message as Record, OwnedHeaders, OwnedMessage, Timestamp,
+};
 use tds_config::{DomainFrom, KafkaSource};
 use tds_wire::{
     Action, Headers, MAX_BODY, MAX_PROPERTIES, Message, Name, Priority, Properties, Route, Value,
@@ -42,7 +44,7 @@ struct Origin {
 }
 
 impl Submission {
-    pub(super) fn of(record: &BorrowedMessage, source: &KafkaSource) -> Self {
+    pub(super) fn of(record: &impl Record, source: &KafkaSource) -> Self {
         let (partition, offset) = (record.partition(), record.offset());
         // With the longest numbers, this much of the topic still fits an id.
         let place = format!("{}:{partition}:{offset}", truncate(&source.topic, 220));
@@ -72,11 +74,27 @@ impl Submission {
     }
 }
 
+/// What `source` sends to RabbitMQ for a record with these parts.
+pub fn submission_of(
+    source: &KafkaSource,
+    key: &[u8],
+    headers: &[(&str, &[u8])],
+    value: &[u8],
+) -> Message {
+    let add = |all: OwnedHeaders, &(key, value): &(&str, &[u8])| {
+        all.insert(Header { key, value: Some(value) })
+    };
+    let headers = Some(headers.iter().fold(OwnedHeaders::new(), add));
+    let (key, value, topic) = (Some(key.to_vec()), Some(value.to_vec()), source.topic.clone());
+    let record = OwnedMessage::new(value, key, topic, Timestamp::NotAvailable, 0, 0, headers);
+    Submission::of(&record, source).message
+}
+
 impl Origin {
     /// Notes the id and the domain as it learns them.
     fn task(
         &mut self,
-        record: &BorrowedMessage,
+        record: &impl Record,
         domain_from: &DomainFrom,
         body: Bytes,
     ) -> Result<Message, String> {
@@ -115,7 +133,7 @@ impl Origin {
         if properties.encode().map_err(|error| error.to_string())?.len() > MAX_PROPERTIES {
             return Err(format!("its key and headers take more than {MAX_PROPERTIES} bytes"));
         }
-        Ok(Message::new(topology::TASKS, route.to_string(), properties, body))
+        Ok(Message::new(topology::SOURCES, route.to_string(), properties, body))
     }
 
     fn rejection_for_size(&self) -> Message {
@@ -129,12 +147,11 @@ impl Origin {
     fn rejection(&self, reason: &str, body: Bytes) -> Message {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let now_us = since_epoch.as_micros().try_into().unwrap_or(u64::MAX);
-        let domain = self.domain.as_deref().unwrap_or_default();
         let rejected = Finished {
             task: Task {
                 uid: Uid::random(),
                 given_id: self.id.clone(),
-                domain: domain.to_owned(),
+                domain: self.domain.as_deref().unwrap_or_default().to_owned(),
                 body,
                 reply_to: self.reply_to.clone().unwrap_or_default(),
                 arrived_us: now_us,
@@ -145,7 +162,8 @@ impl Origin {
             status: Status::Rejected.to_string(),
             error: format!("the Kafka record {} cannot become a task: {reason}", self.place),
             closed_us: now_us,
-            routing_key: Some(format!("{domain}.{}.{}", self.pool, Priority::Default)),
+            // The record's key and headers stay in Kafka.
+            is_partial: true,
             ..Finished::default()
         };
         let body = Pack::single(&Inbound::from(InboundKind::Rejected(rejected)));
@@ -154,7 +172,7 @@ impl Origin {
 }
 
 /// Of several with one name the last counts, as is usual in Kafka. A null counts as none.
-fn read_headers(record: &BorrowedMessage) -> Result<Headers, String> {
+fn read_headers(record: &impl Record) -> Result<Headers, String> {
     let read = || {
         let all = record.headers().into_iter().flat_map(|headers| headers.iter());
         let entries = all.filter_map(|header| {
@@ -166,11 +184,7 @@ fn read_headers(record: &BorrowedMessage) -> Result<Headers, String> {
     catch_unwind(AssertUnwindSafe(read)).map_err(|_| "the name of a header is not UTF-8".into())
 }
 
-fn read_domain(
-    record: &BorrowedMessage,
-    headers: &Headers,
-    from: &DomainFrom,
-) -> Result<Name, String> {
+fn read_domain(record: &impl Record, headers: &Headers, from: &DomainFrom) -> Result<Name, String> {
     let (bytes, place) = match from {
         DomainFrom::Constant(domain) => return Ok(domain.clone()),
         DomainFrom::Key => (record.key(), "key".to_owned()),
