@@ -15,7 +15,7 @@ use tds_pool::{Fetch, Input, Source};
 use tds_wire::{
     Delivery, Message, Name, Properties, Route, Value,
     amqp::{BrokerUrls, guard::Guard},
-    control::{Presence, Reply, Request, Signal},
+    control::{Greeting, Presence, Reply, Request, Signal},
     header, pack,
     record::{Assignment, Finished, TaskResult},
     registry, topology,
@@ -117,6 +117,7 @@ pub fn journal(bytes: &[u8]) {
 
 pub fn control(bytes: &[u8]) {
     registry::Entry::parse(bytes);
+    let _ = serde_json::from_slice::<Greeting>(bytes);
     let _ = (serde_json::from_slice::<Signal>(bytes), serde_json::from_slice::<Reply>(bytes));
     if let Ok(presence) = serde_json::from_slice::<Presence>(bytes) {
         Bench::new().handle(Input::Presence(presence));
@@ -152,6 +153,26 @@ pub fn archive_query(bytes: &[u8]) {
 
 pub fn archive_object(bytes: &[u8]) {
     let _ = (tds_archive::read_object(bytes), serde_json::from_slice::<Visibility>(bytes));
+}
+
+/// Each line is a message.
+pub fn archive_ledger(bytes: &[u8]) {
+    tds_archive::read_ledger(bytes.split(|&byte| byte == b'\n'));
+}
+
+/// The lines are a key, a value, and the headers' names and values in turn. Whatever they hold, the
+/// source has a message that can be sent, and that the owner can read.
+pub fn kafka_record(bytes: &[u8]) {
+    let lines: Vec<&[u8]> = bytes.split(|&byte| byte == b'\n').collect();
+    let [key, value, rest @ ..] = &lines[..] else { return };
+    let headers = rest.chunks_exact(2).filter_map(|it| Some((str::from_utf8(it[0]).ok()?, it[1])));
+    let config = "kafka_sources = [{ pool = 'pool', servers = ['kafka:9092'], topic = 'in', \
+                  domain_from = 'key', results_topic = 'out' }]";
+    let source = &Config::parse(config).unwrap().kafka_sources[0];
+    let message = tds_builtin::submission_of(source, key, &headers.collect::<Vec<_>>(), value);
+    message.properties.encode().unwrap();
+    let queue = if message.exchange == topology::SOURCES { Source::Intake } else { Source::Inbox };
+    Bench::new().handle(Input::Delivered(queue, Delivery { tag: 1, redelivered: false, message }));
 }
 
 pub fn builtin_input(bytes: &[u8]) {

@@ -122,7 +122,7 @@ impl Bench {
 
     fn answer(&mut self, output: Output) -> Vec<Input> {
         match output {
-            Output::Publish(Operation::Journal, messages) => {
+            Output::Publish(Operation::Journal | Operation::Tick(_), messages) => {
                 let echo = |message| {
                     Input::Delivered(
                         Source::Journal,

@@ -164,10 +164,31 @@ fn no_control_message_stops_an_owner() {
         control,
         &[
             presence,
+            r#"{"dispatcher":"d","pools":65535,"leaving":false}"#,
             r#"{"command":"purge","pool":"pool","domain":"acme"}"#,
             r#"{"version":1,"entry":{"created":"a"}}"#,
         ],
     );
+}
+
+#[test]
+fn no_kafka_record_stops_a_source() {
+    survives(
+        kafka_record,
+        &["acme\ninput\ntds-id\n7\ntds-priority\nhigh\ntds-delay-ms\n5\ntrace\n1"],
+    );
+}
+
+#[test]
+fn damage_to_the_archives_ledger_is_passed_over() {
+    let entries = [
+        r#"{"configured":[{"kind":"history","domain":null,"uri":"s3://a","read":true,"has_queue":true}]}"#,
+        r#"{"used":{"kind":"history","uri":"s3://a","domains":["acme"]}}"#,
+        r#"{"relocated":{"domain":"acme","from":"s3://a/","to":"s3://b"}}"#,
+    ];
+    let bodies = entries.map(|entry| format!(r#"{{"version":1,"number":7,"entry":{entry}}}"#));
+    assert_eq!(tds_archive::read_ledger(bodies.iter().map(String::as_bytes)), bodies.len());
+    survives(archive_ledger, &[bodies.join("\n")]);
 }
 
 #[test]

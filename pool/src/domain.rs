@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tds_config::DomainSettings;
-use tds_scheduler::{Account, Mean, Micros, PriorityShare, SECOND, Spent};
+use tds_scheduler::{Account, Micros, PriorityShare, RunTimes, SECOND, Spent};
 use tds_wire::{Name, record::Task, status::WaitReason, topology::DELAY_TIERS_MS};
 
 use crate::{
@@ -22,7 +22,7 @@ pub(crate) struct Domain {
     pub(crate) group: usize,
     pub(crate) account: Account,
     pub(crate) priorities: PriorityShare,
-    pub(crate) cost: Mean,
+    pub(crate) cost: RunTimes,
     backlogs: [Option<Box<Backlog>>; 3],
     pub(crate) throttle: Throttle,
     /// Whether a timer will look at it again when its next token is there.
@@ -77,7 +77,7 @@ impl Domain {
             group,
             account: Account::new(settings.weight),
             priorities: PriorityShare::default(),
-            cost: Mean::default(),
+            cost: RunTimes::default(),
             backlogs: Default::default(),
             throttle: Throttle::new(settings.rate_limit, Spent::default(), now),
             awaits_token: false,
@@ -171,7 +171,7 @@ impl Domain {
 
     /// Its next tasks should not be taken for cheap until a long one has ended.
     pub(crate) fn note_still_running(&mut self, so_far: Micros) {
-        if self.cost.get().is_none_or(|estimate| so_far > estimate.saturating_mul(4)) {
+        if self.cost.mean().is_none_or(|estimate| so_far > estimate.saturating_mul(4)) {
             self.cost.add(so_far);
         }
     }
@@ -208,6 +208,7 @@ impl Domain {
             && now > self.last_active + LINGER
             && self.cancels.is_empty()
             && !self.awaits_token
+            && self.waiting() == 0
             && self.record(now).is_blank()
     }
 
@@ -223,7 +224,7 @@ impl Domain {
             } else {
                 0
             },
-            spent: (!self.throttle.is_rested(now)).then(|| self.throttle.spent().into()),
+            spent: self.throttle.owed(now).map(Into::into),
             purge: self.purge.clone(),
             middles: spilled.map(|(_, backlog)| backlog.middle).collect(),
         }

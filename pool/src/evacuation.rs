@@ -300,7 +300,7 @@ impl Evacuation {
 
     /// Reads a delivery from the journal, and returns the tags that can now be acknowledged.
     pub fn read_journal(&mut self, delivery: &Delivery) -> Result<Vec<u64>, Deposed> {
-        self.journal.read(delivery)
+        self.journal.read(self.now, delivery)
     }
 
     /// Whether the entries of [`Self::seal`] have come back.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tds_config::PoolSettings;
+use tds_scheduler::Micros;
 use tds_wire::{
     Delivery, Message, Name,
     amqp::{Confirm, QueueState},
@@ -55,12 +56,14 @@ pub enum Target {
 
 /// What a group of messages is published for.
 ///
-/// `Journal`, `Store` and `Forward` go to tds's own queues. If one of those does not store a
+/// `Journal`, `Tick`, `Store` and `Forward` go to tds's own queues. If one of those does not store a
 /// message, the owner cannot go on, and must be dropped instead of being told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// The journal's own echo confirms these.
     Journal,
+    /// For the journal too, with the time of its sending.
+    Tick(Micros),
     /// Part of the numbered batch: lanes, delays, dead letters and the archive.
     Store(u64),
     Results(u64),

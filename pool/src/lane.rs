@@ -28,6 +28,14 @@ pub struct Segment {
     pub tasks: Vec<Task>,
 }
 
+/// One full turn of a lane, to find segments that no backlog counts any more.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sweep {
+    /// The place of an empty segment that it wrote ahead of the first one that it passed over.
+    /// When that comes round, all has been seen.
+    pub(crate) until: Option<i64>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Lane {
     pub(crate) queue: String,
@@ -38,6 +46,7 @@ pub(crate) struct Lane {
     pub(crate) wanting: usize,
     /// Whether it may hold tasks that a crash kept out of the count.
     pub(crate) unsure: bool,
+    pub(crate) sweep: Option<Sweep>,
     pub(crate) fetching: bool,
     /// Whether its last message held nothing that could be taken.
     pub(crate) fruitless: bool,
@@ -57,6 +66,7 @@ impl Lane {
             backlogs: 0,
             wanting: 0,
             unsure: false,
+            sweep: None,
             fetching: false,
             fruitless: false,
             retry_at: 0,

@@ -1,7 +1,9 @@
 //! A configured rate limit at work, for a pool or for a domain.
 
 use tds_config::RateLimit;
-use tds_scheduler::{Limiter, MILLISECOND, Micros, Rate, SECOND, Spent, StartWindow, micros};
+use tds_scheduler::{
+    Lease, Limiter, MILLISECOND, Micros, Rate, SECOND, Spent, StartWindow, micros,
+};
 
 /// How soon to ask again while the limit waits to hear of a start.
 const RECHECK: Micros = 5 * MILLISECOND;
@@ -32,7 +34,7 @@ impl Throttle {
 
     pub(crate) fn configure(&mut self, limit: Option<RateLimit>, now: Micros) {
         if limit != self.limit.as_ref().map(|(limit, _)| *limit) {
-            *self = Self::new(limit, self.spent(), now);
+            *self = Self::new(limit, self.spent(now), now);
         }
     }
 
@@ -62,7 +64,7 @@ impl Throttle {
 
     /// How many tasks it would let pass now.
     pub(crate) fn room(&self, now: Micros) -> u64 {
-        self.enforced().map_or(u64::MAX, |limiter| limiter.tokens_until(now, now))
+        self.enforced().map_or(u64::MAX, |limiter| limiter.tokens(now))
     }
 
     /// A task that fell due at `due` is forwarded.
@@ -98,13 +100,21 @@ impl Throttle {
         self.enforced().is_some_and(Limiter::is_slow)
     }
 
-    /// Whether a new one would behave the same.
-    pub(crate) fn is_rested(&self, now: Micros) -> bool {
-        self.spent().full_at_ns / 1000 < now
+    /// Whether the starts were so bunched that the successor of a crashed owner must hold back.
+    /// A short window has passed by the time that it starts.
+    pub(crate) fn is_bunched(&self, now: Micros) -> bool {
+        let is_long =
+            |(limit, _): &(RateLimit, _)| !limit.shadow && micros(limit.per) > Lease::LENGTH;
+        self.limit.as_ref().is_some_and(is_long) && self.spent(now).outlasts_a_crash(now)
     }
 
-    pub(crate) fn spent(&self) -> Spent {
+    /// What it has spent, unless a new one would behave the same.
+    pub(crate) fn owed(&self, now: Micros) -> Option<Spent> {
+        Some(self.spent(now)).filter(|spent| spent.full_at_ns / 1000 >= now)
+    }
+
+    pub(crate) fn spent(&self, now: Micros) -> Spent {
         let spent = self.limit.as_ref().map(|(_, limiter)| limiter.spent()).unwrap_or_default();
-        self.window.as_ref().map_or(spent, |window| window.cover(spent))
+        self.window.as_ref().map_or(spent, |window| window.cover(spent, now))
     }
 }

@@ -29,6 +29,14 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("these types have only text for keys")
 }
 
+/// What each dispatcher tells the others every second.
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub dispatcher: String,
+    pub pools: u16,
+    pub leaving: bool,
+}
+
 /// An SDK worker's sign of life, sent to [`topology::PRESENCE`]. It also creates the pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Presence {

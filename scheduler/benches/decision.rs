@@ -1,6 +1,6 @@
 //! What one decision costs: choose a domain, charge an estimate, and correct an earlier charge.
 
-use std::{collections::VecDeque, hint::black_box};
+use std::{collections::VecDeque, hint::black_box, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -47,11 +47,22 @@ impl Pool {
 }
 
 fn decision(criterion: &mut Criterion) {
-    for domains in [10, 100_000] {
-        let mut pool = Pool::of(domains);
+    let [few, many] = [10, 100_000].map(|domains| {
+        let (mut pool, mut samples) = (Pool::of(domains), Vec::new());
         criterion.bench_with_input(BenchmarkId::new("decision", domains), &(), |bencher, ()| {
-            bencher.iter(|| black_box(pool.decide()));
+            bencher.iter_custom(|decisions| {
+                let began = Instant::now();
+                (0..decisions).for_each(|_| _ = black_box(pool.decide()));
+                let time = began.elapsed();
+                samples.push(time.as_nanos() as f64 / decisions as f64);
+                time
+            });
         });
+        samples.sort_by(f64::total_cmp);
+        samples.get(samples.len() / 2).copied()
+    });
+    if let Some((few, many)) = few.zip(many) {
+        println!("{many:.0} ns among 100,000 domains, {few:.0} ns among 10: {:.1}x", many / few);
     }
 }
 

@@ -21,6 +21,30 @@ pub enum Ahead {
     Fixed(Micros),
 }
 
+/// What the tasks of a domain or a pool take to run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunTimes {
+    mean: Mean,
+    in_pack: Mean,
+}
+
+impl RunTimes {
+    pub fn add(&mut self, run_time: Micros) {
+        self.mean.add(run_time);
+        self.in_pack.add(run_time.min(PACK_RUN_TIME));
+    }
+
+    pub fn mean(&self) -> Option<Micros> {
+        self.mean.get()
+    }
+
+    /// The part of a pack that a task takes. A long one fills one pack however long it is, so the
+    /// few tiny tasks that a busy machine stalls do not shrink the packs of all the others.
+    pub fn in_pack(&self) -> Option<Micros> {
+        self.in_pack.get()
+    }
+}
+
 /// How fast one queue's workers go.
 #[derive(Clone, Debug, Default)]
 pub struct Pace {
@@ -102,6 +126,20 @@ mod tests {
         (0..60).for_each(|_| pace.finished(later, 1));
         let credit = pace.credit(later, 2, Ahead::Fixed(3 * SECOND), 3 * MILLISECOND);
         assert!(credit < 4 * 60, "{credit}");
+    }
+
+    #[test]
+    fn rare_stalls_leave_packs_large_and_long_tasks_travel_alone() {
+        let mut times = RunTimes::default();
+        let fits = |times: &RunTimes, tasks| {
+            !Pace::pack_is_full(tasks as usize, tasks * times.in_pack().unwrap())
+        };
+        for task in 1..=10_000 {
+            times.add(if task % 200 == 0 { 40 * MILLISECOND } else { 5 });
+            assert!(task < 1000 || fits(&times, 100), "{times:?}");
+        }
+        (0..40).for_each(|_| times.add(400 * MILLISECOND));
+        assert!(!fits(&times, 2), "{times:?}");
     }
 
     #[test]

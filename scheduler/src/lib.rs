@@ -12,7 +12,7 @@ mod priority;
 mod slots;
 mod window;
 
-pub use credit::{Ahead, Pace};
+pub use credit::{Ahead, Pace, RunTimes};
 pub use fair::{Account, FairQueue};
 pub use lease::Lease;
 pub use limiter::{Limiter, Rate, Spent};

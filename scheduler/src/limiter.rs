@@ -12,6 +12,8 @@ const MARGIN_PARTS: u64 = 36;
 const MAX_MARGIN: Micros = 250 * MILLISECOND;
 /// A spend that is this late counts as on time, or a coarse timer would eat into the rate.
 const MAX_LATENESS: Micros = 8 * MILLISECOND;
+/// A bucket that is full again within this time is so before a crashed owner's successor starts.
+const SURELY_REFILLED: Micros = 3 * SECOND / 2;
 
 /// At most `count` starts, plus `burst`, in any window of length `per`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,13 @@ pub struct Rate {
 pub struct Spent {
     pub full_at_ns: u64,
     pub interval_ns: u64,
+}
+
+impl Spent {
+    /// Whether a successor would have to know of it, should its owner crash now.
+    pub fn outlasts_a_crash(&self, now: Micros) -> bool {
+        self.full_at_ns / NANOS > now.saturating_add(SURELY_REFILLED)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -64,10 +73,10 @@ impl Limiter {
         self.ready_at() <= now
     }
 
-    /// How many tasks could start between `now` and `until`.
-    pub fn tokens_until(&self, now: Micros, until: Micros) -> u64 {
+    /// How many tasks could start at once.
+    pub fn tokens(&self, now: Micros) -> u64 {
         let from_ns = self.full_at_ns.max(now.saturating_mul(NANOS));
-        let until_ns = until.saturating_mul(NANOS).saturating_add(self.headroom_ns);
+        let until_ns = now.saturating_mul(NANOS).saturating_add(self.headroom_ns);
         until_ns.checked_sub(from_ns).map_or(0, |span| span / self.interval_ns + 1)
     }
 
@@ -87,7 +96,7 @@ impl Limiter {
     /// Whether an empty bucket takes so long to fill that a crash must not forget a spend. A faster
     /// one fills while the next owner waits for the last one's lease to end.
     pub fn is_slow(&self) -> bool {
-        self.headroom_ns.saturating_add(self.interval_ns) > 3 * SECOND / 2 * NANOS
+        self.headroom_ns.saturating_add(self.interval_ns) > SURELY_REFILLED * NANOS
     }
 
     pub fn spent(&self) -> Spent {
@@ -158,7 +167,7 @@ mod tests {
         let mut limiter =
             Limiter::new(Rate { count: 1, per: DAY, burst: 1 }, Spent::default(), START);
         limiter.spend(START);
-        assert_eq!(limiter.tokens_until(START, START + SECOND), 0);
+        assert_eq!(limiter.tokens(START + SECOND), 0);
         let faster =
             Limiter::new(Rate { count: 10, per: SECOND, burst: 1 }, limiter.spent(), START);
         assert!(!faster.is_ready(START) && faster.is_ready(START + SECOND / 9));

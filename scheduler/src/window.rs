@@ -45,13 +45,15 @@ impl StartWindow {
     }
 
     /// `spent`, or more if the starts were bunched: a bucket that is restored from this keeps the
-    /// promise with no memory of them.
-    pub fn cover(&self, spent: Spent) -> Spent {
+    /// promise with no memory of them. Forwards that may yet start count as starting `now`, which
+    /// lies in every window that has starts of both this owner and the next.
+    pub fn cover(&self, spent: Spent, now: Micros) -> Spent {
         let replay = |full_at_ns: u64, &(leaves, starts): &(Micros, u64)| {
             let started_ns = leaves.saturating_sub(self.length).saturating_mul(1000);
             full_at_ns.max(started_ns).saturating_add(spent.interval_ns.saturating_mul(starts))
         };
-        let buckets = self.buckets.iter().filter(|(_, starts)| *starts > 0);
+        let unheard = (now.saturating_add(self.length), self.unheard);
+        let buckets = self.buckets.iter().chain([&unheard]).filter(|(_, starts)| *starts > 0);
         Spent { full_at_ns: buckets.fold(0, replay).max(spent.full_at_ns), ..spent }
     }
 
@@ -119,8 +121,23 @@ mod tests {
         let rate = Rate { count: 20, per: SECOND, burst: 2 };
         let (mut window, bunched) = (StartWindow::new(rate), 5 * SECOND);
         (0..22).for_each(|_| window.started(bunched));
-        let spent = window.cover(Limiter::new(rate, Spent::default(), 0).spent());
+        let spent = window.cover(Limiter::new(rate, Spent::default(), 0).spent(), bunched);
         assert!(Limiter::new(rate, spent, bunched).ready_at() > bunched + SECOND);
+    }
+
+    #[test]
+    fn a_successor_leaves_room_for_what_a_frozen_worker_holds() {
+        let rate = Rate { count: 20, per: SECOND, burst: 2 };
+        let (mut window, hand_over) = (StartWindow::new(rate), 5 * SECOND);
+        (0..15).for_each(|_| window.forwarded(SECOND));
+        (0..7).for_each(|nth| window.started(hand_over - nth * 52 * MILLISECOND));
+        let spent = window.cover(Limiter::new(rate, Spent::default(), 0).spent(), hand_over);
+        let (mut successor, mut starts) = (Limiter::new(rate, spent, hand_over), 15);
+        while successor.ready_at() < hand_over + SECOND - 6 * 52 * MILLISECOND {
+            successor.spend(successor.ready_at().max(hand_over));
+            starts += 1;
+        }
+        assert!((20..=22).contains(&starts), "{starts}");
     }
 
     #[test]

@@ -27,6 +27,10 @@ async fn work_resumes_with_no_restart_after_alarms_and_the_death_of_the_broker()
         send().await.is_err_and(|error| error.to_string().contains("alarm"))
     })
     .await;
+    // Longer than any deadline of the dispatcher's, none of which may run during an alarm.
+    let patient = Client::builder(system.url(), "patient").timeout(Duration::from_secs(50));
+    let patient = patient.connect().await.unwrap().domain("acme").unwrap();
+    while patient.send(Request::raw("unserved", "")).await.is_ok() {}
     broker.clear_alarm(Alarm::Memory).await.unwrap();
     dispatcher.ready().await;
     load.flows().await;

@@ -55,6 +55,24 @@ async fn a_deleted_journal_is_written_anew_with_its_waiting_tasks_and_its_pauses
 }
 
 #[tokio::test]
+async fn a_task_outlives_the_queue_of_a_group_that_is_no_longer_configured() {
+    let system = System::new().await;
+    let mut first = system.serve("[pools.work]\ngroups = ['gpu']").await;
+    let mut client = system.client("web").await;
+    let mut retired = system.worker_in_group("work", "gpu", 1).await;
+    let id = client.submit(Task::new("acme.work.default", "")).await;
+    let _running = retired.next().await;
+    first.terminate().await.success();
+    let queue = ["queues", system.vhost.name(), "tds.work.work.gpu"];
+    system.vhost.management().delete(&queue).await.unwrap();
+
+    let _second = system.serve("").await;
+    let _worker = system.worker("work", 1).await.echo();
+    let result = client.result().await;
+    assert_eq!((result.id, result.status.as_str()), (id, "completed"));
+}
+
+#[tokio::test]
 async fn a_pool_goes_on_without_the_tasks_in_a_deleted_intake_inbox_or_delay_tier() {
     let system = System::new().await;
     let _dispatcher = system.serve("").await;

@@ -209,7 +209,7 @@ impl Effects {
                 self.forwards
                     .push_back(async move { stored.await.map(|()| published(Vec::new())) }.boxed());
             }
-            Operation::Journal | Operation::Store(_) => {
+            Operation::Journal | Operation::Tick(_) | Operation::Store(_) => {
                 let settled = self.settled_for(&messages);
                 let stored = self.link.patiently(self.own.store_all(messages));
                 self.pending.push(Box::pin(async move {

@@ -20,6 +20,8 @@ const OWNERS_HEAD_START: Duration = Duration::from_secs(10);
 pub(super) struct Journal {
     pub(super) channel: Channel,
     consumer: Consumer,
+    /// The candidate's, until an owner has it among its own deliveries.
+    pub(super) litter: Vec<u64>,
 }
 
 impl Journal {
@@ -29,12 +31,21 @@ impl Journal {
         let channel = link.consuming.channel().await?;
         let consumer =
             channel.consume(&queue.name, Candidate::PREFETCH).await?.closing_its_channel();
-        Ok(Self { channel, consumer })
+        Ok(Self { channel, consumer, litter: Vec::new() })
     }
 
     /// `None` if the journal was deleted. Safe to cancel.
     pub(super) async fn next(&mut self) -> amqp::Result<Option<Delivery>> {
         self.consumer.next().await.transpose()
+    }
+
+    /// Passes the pool on.
+    pub(super) async fn close(&self) {
+        if self.litter.is_empty() {
+            return self.channel.close().await;
+        }
+        self.litter.iter().for_each(|&tag| self.channel.ack(tag));
+        self.channel.close_after_acks().await;
     }
 }
 
@@ -53,6 +64,7 @@ pub(super) async fn replay(
     let store = |messages| link.patiently(publisher.store_all(messages));
     let (mut candidate, knock) = Candidate::new(pool.clone(), rand::random());
     store(vec![knock]).await?;
+    let mut unreadable = None;
     while !candidate.is_at_end() {
         let next = journal.next();
         let delivery = if candidate.is_active() {
@@ -70,10 +82,14 @@ pub(super) async fn replay(
             sleep(if salvage.is_empty() { OWNERS_HEAD_START } else { Duration::ZERO }).await;
             return Err(amqp::Error::Cancelled.into());
         };
-        let claim = candidate
-            .read(clock.now(), &delivery)
-            .map_err(|error| anyhow::anyhow!("cannot read the journal: {error}"))?;
-        store(claim.into_iter().collect()).await?;
+        match candidate.read(clock.now(), &delivery) {
+            Ok(claim) => store(claim.into_iter().collect()).await?,
+            Err(error) => unreadable = Some(error),
+        }
+    }
+    journal.litter = candidate.litter();
+    if let Some(error) = unreadable {
+        anyhow::bail!("cannot read the journal: {error}");
     }
     let is_new = !candidate.has_snapshot() && !salvage.is_empty();
     if is_new {

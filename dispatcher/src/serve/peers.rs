@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use tds_wire::control::Greeting;
 use tokio::time::Instant;
 
 const MAX_PEERS: usize = 1000;
@@ -11,14 +11,6 @@ const FORGET_AFTER: Duration = Duration::from_secs(4);
 const WARM_UP: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-
-/// What each dispatcher tells the others every second.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Greeting {
-    pub(super) dispatcher: String,
-    pub(super) pools: u16,
-    pub(super) leaving: bool,
-}
 
 struct Peer {
     pools: usize,

@@ -12,12 +12,11 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use tds_config::PoolSettings;
 use tds_pool::{FIRST_LANES, Found, MAX_LANES, Owner, journal::Recovery};
 use tds_wire::{
     Message, Name,
     amqp::{self, Backoff, Publisher},
-    topology,
+    topology::{self, Queue},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -74,6 +73,11 @@ impl PoolHandle {
 
     pub(super) fn is_owned(&self) -> bool {
         self.owned.load(Ordering::Relaxed)
+    }
+
+    /// Before it is told to stop, only a panic ends its task.
+    pub(super) fn has_panicked(&self) -> bool {
+        self.task.is_finished()
     }
 
     /// Mail for a task that has ended is dropped, as its senders expect of any mail.
@@ -139,8 +143,8 @@ impl PoolTask {
         }
     }
 
-    /// Done before standing again, because each try leaves messages in the journal that only an
-    /// owner removes. Missing queues are left for the owner, who has to know of them.
+    /// Done before standing again, because each try takes the journal from whoever stands by.
+    /// Missing queues are left for the owner, who has to know of them.
     async fn check_arguments(&self) -> anyhow::Result<()> {
         let settings = self.process.config.borrow().pool(&self.pool);
         for queue in tds_pool::queues(&self.pool, &settings) {
@@ -173,7 +177,7 @@ impl PoolTask {
         }) {
             sleep(DELETION_ENDS).await;
         }
-        tokio::join!(journal.channel.close(), publisher.close());
+        tokio::join!(journal.close(), publisher.close());
         outcome
     }
 
@@ -185,10 +189,15 @@ impl PoolTask {
         clock: Clock,
     ) -> anyhow::Result<()> {
         let settings = Arc::new(self.process.config.borrow_and_update().pool(&self.pool));
+        let mut queues = tds_pool::queues(&self.pool, &settings);
+        let mut retired = recovery.worker_queues();
+        retired.retain(|queue| settings.passthrough_queue.is_none() && !queues.contains(queue));
+        queues.append(&mut retired);
         let found =
-            Found { missing: self.declare(&settings).await?, lanes: self.count_lanes().await? };
+            Found { missing: self.declare(queues).await?, lanes: self.count_lanes().await? };
         let effects =
             Effects::open(&self.pool, &self.link, publisher, &journal.channel, &found).await?;
+        journal.litter.clear();
         let mut owner = Owner::new(recovery, settings.clone(), &found, clock.now());
         self.process.observer.set_pool_trouble(&self.pool, None);
         tracing::info!(pool = %self.pool, "took the pool");
@@ -203,8 +212,7 @@ impl PoolTask {
     }
 
     /// Returns the queues that were missing.
-    pub(super) async fn declare(&self, settings: &PoolSettings) -> amqp::Result<Vec<String>> {
-        let queues = tds_pool::queues(&self.pool, settings);
+    pub(super) async fn declare(&self, queues: Vec<Queue>) -> amqp::Result<Vec<String>> {
         let missing = try_join_all(queues.iter().map(|queue| self.link.ensure(queue))).await?;
         Ok(queues
             .into_iter()

@@ -20,6 +20,7 @@ pub(super) async fn follow(
         match next_config(&mut watcher, process, urls).await {
             Ok(config) => {
                 let changes = config.changes(&configure.borrow()).join("; ");
+                let changes = if changes.is_empty() { "none" } else { &changes };
                 tracing::info!(changes, "reloaded the configuration");
                 process.observer.set_reload_refused(None);
                 configure.send_replace(Arc::new(config));

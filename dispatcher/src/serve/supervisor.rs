@@ -9,7 +9,7 @@ use futures::{StreamExt, future::join_all};
 use tds_wire::{
     Message, Name, Properties,
     amqp::{self, Channel, Consumer, Publisher},
-    control::{Presence, to_json},
+    control::{Greeting, Presence, to_json},
     registry::{Entry, Registry},
     topology::{self, Queue},
 };
@@ -20,18 +20,16 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Process, commands,
-    link::Link,
-    mailbox::Mail,
-    peers::{Greeting, Peers},
-    pool::PoolHandle,
-    router, shared_topology,
+    Process, commands, link::Link, mailbox::Mail, peers::Peers, pool::PoolHandle, router,
+    shared_topology,
 };
 
 /// Kubernetes waits 30 s before it kills.
 const HAND_OVER_DEADLINE: Duration = Duration::from_secs(25);
 const HAND_OVER_DEADLINE_IN_ALARM: Duration = Duration::from_secs(3);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
+/// Each panic leaves messages in the pool's journal, and one that repeats must not fill it soon.
+const REVIVAL_PAUSE: Duration = Duration::from_secs(60);
 const ALARM: &str = "the broker is in a memory or disk alarm: nothing moves until it is over";
 
 pub(super) struct Supervisor {
@@ -46,6 +44,7 @@ pub(super) struct Supervisor {
     control_queue: String,
     _control_channel: Channel,
     entrance_opens: Instant,
+    next_revival: Instant,
 }
 
 impl Supervisor {
@@ -81,6 +80,7 @@ impl Supervisor {
             control_queue,
             _control_channel: channel,
             entrance_opens,
+            next_revival: Instant::now(),
         })
     }
 
@@ -95,12 +95,14 @@ impl Supervisor {
             self.names.subscribe(),
             stop_routing.clone(),
         );
-        let routing = AbortOnDropHandle::new(tokio::spawn(routing));
+        let mut routing = AbortOnDropHandle::new(tokio::spawn(routing));
         let router_queue = topology::router().name;
         let outcome = tokio::select! {
             outcome = self.serve(&control_queue) => outcome,
+            _ = &mut routing => Err(amqp::Error::Lost("the router has panicked".into())),
             // Every dispatcher consumes the router's queue.
             error = link.consuming.cut_off(&router_queue, CUT_OFF_AFTER) => Err(error),
+            error = link.consuming.outvoted(&control_queue, topology::PEERS, CUT_OFF_AFTER) => Err(error),
         };
         known.clone_from(&self.registry.pools);
         outcome?;
@@ -227,6 +229,12 @@ impl Supervisor {
     async fn every_second(&mut self) -> amqp::Result<()> {
         if !self.link.is_open() {
             return Err(amqp::Error::Lost("a connection has closed".into()));
+        }
+        if Instant::now() >= self.next_revival
+            && self.pools.extract_if(.., |_, pool| pool.has_panicked()).count() > 0
+        {
+            self.next_revival = Instant::now() + REVIVAL_PAUSE;
+            self.follow_registry();
         }
         if self.link.publishing.is_blocked() {
             return Ok(());

@@ -184,7 +184,8 @@ impl<'a> Tenure<'a> {
             // The pool becomes another kind of thing, so it is taken anew.
             self.leave();
         } else if settings != *self.settings {
-            self.effects.note_young(self.task.declare(&settings).await?);
+            let queues = tds_pool::queues(&self.task.pool, &settings);
+            self.effects.note_young(self.task.declare(queues).await?);
             self.settings = Arc::new(settings);
             self.handle(Input::Settings(self.settings.clone()))?;
         }

@@ -7,6 +7,7 @@ use tds_scheduler::Micros;
 use tds_wire::{
     Delivery, Message, Name,
     pack::{self, BrokenPack},
+    topology::{self, Queue},
 };
 
 use super::{
@@ -24,6 +25,8 @@ pub struct Candidate {
     entries: Entries,
     claims: BTreeSet<u64>,
     tags: Vec<u64>,
+    litter: Vec<u64>,
+    last_knock: Option<u64>,
     at_end: bool,
 }
 
@@ -40,6 +43,15 @@ pub struct Recovery {
     pub(crate) epoch: u64,
 }
 
+impl Recovery {
+    /// The worker queues that tasks were forwarded to, whether or not the settings still name them.
+    pub fn worker_queues(&self) -> Vec<Queue> {
+        let runs = self.contents.tasks.values().filter_map(|task| task.run.as_ref());
+        let groups: BTreeSet<Name> = runs.filter_map(|run| Name::new(&run.group).ok()).collect();
+        groups.iter().flat_map(|group| topology::worker_queues(&self.pool, group)).collect()
+    }
+}
+
 impl Candidate {
     /// The most that AMQP allows. An owner writes a snapshot long before it has used that up.
     pub const PREFETCH: u16 = u16::MAX;
@@ -47,8 +59,8 @@ impl Candidate {
     /// `owner` must be random. Publish the message once subscribed.
     pub fn new(pool: Name, owner: u64) -> (Self, Message) {
         let knock = Label::Knock.message(&pool, Bytes::new());
-        let (entries, claims, tags) = Default::default();
-        (Self { pool, owner, received: None, entries, claims, tags, at_end: false }, knock)
+        let (received, entries, claims, tags, litter, last_knock, at_end) = Default::default();
+        (Self { pool, owner, received, entries, claims, tags, litter, last_knock, at_end }, knock)
     }
 
     /// Reads one delivery, and may return a message to publish.
@@ -70,8 +82,12 @@ impl Candidate {
             }
             Some(Label::Claim { owner }) => {
                 self.claims.insert(owner);
-                self.at_end |= owner == self.owner;
+                if owner == self.owner {
+                    self.at_end = true;
+                    self.litter.push(delivery.tag);
+                }
             }
+            Some(Label::Knock) => self.litter.extend(self.last_knock.replace(delivery.tag)),
             _ => {}
         }
         let is_first = self.received.is_none();
@@ -87,6 +103,12 @@ impl Candidate {
     /// Whether it has read everything, and can [`Self::recover`].
     pub fn is_at_end(&self) -> bool {
         self.at_end
+    }
+
+    /// What to acknowledge if it never becomes an owner, or endless tries would fill the journal.
+    /// One knock stays, for whoever stands by.
+    pub fn litter(&self) -> Vec<u64> {
+        self.litter.clone()
     }
 
     /// Whether any owner has written to this journal. Each begins with a snapshot.

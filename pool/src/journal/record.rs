@@ -222,6 +222,9 @@ pub(crate) struct PoolRecord {
     /// Set while they are being moved: to the second intake, or back.
     #[prost(bool, optional, tag = "5")]
     pub(crate) switching_back: Option<bool>,
+    /// The lanes in which a sweep has begun and not ended.
+    #[prost(uint32, repeated, tag = "6")]
+    pub(crate) unswept_lanes: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]

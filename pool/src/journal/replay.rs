@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tds_wire::record::Task;
-
 use super::record::{CancelRecord, Change, DomainRecord, Entry, PoolRecord, TaskRecord};
 
 /// Entries by owner and number.
@@ -61,18 +59,5 @@ impl Contents {
             Change::Cancel(record) => self.cancels.push(record),
             Change::Pool(record) => self.pool = record,
         }
-    }
-
-    /// The tasks in the journal, oldest first, each with its ticket if it was forwarded.
-    pub fn tasks(&self) -> Vec<(&Task, Option<u64>)> {
-        let tasks = self.tasks.values().map(|it| (&it.task, it.run.as_ref().map(|run| run.ticket)));
-        let mut tasks: Vec<_> = tasks.collect();
-        tasks.sort_by_key(|(task, _)| task.order);
-        tasks
-    }
-
-    /// How many tasks are in the delay tiers, as far as the last owner knew.
-    pub fn delayed(&self) -> u64 {
-        self.domains.values().map(|domain| domain.delayed).sum()
     }
 }

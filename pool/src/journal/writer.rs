@@ -17,6 +17,7 @@ const MAX_UNACKED: usize = 20_000;
 const SLACK_BYTES: usize = 4 << 20;
 /// The broker keeps its whole log from the oldest unacknowledged message on, ticks included.
 const MAX_AGE: Micros = 600 * SECOND;
+const LONGEST_SILENCE: Micros = 8 * SECOND;
 
 #[derive(Debug)]
 pub(crate) struct Writer {
@@ -24,7 +25,10 @@ pub(crate) struct Writer {
     owner: u64,
     epoch: u64,
     pub(crate) lease: Lease,
-    tick_pending: bool,
+    /// When the tick that is on its way was sent.
+    pending_tick: Option<Micros>,
+    /// Since when the journal has had that tick, and returned nothing.
+    silent_since: Option<Micros>,
     written: u64,
     echoed: u64,
     /// The first snapshot ends with this entry.
@@ -45,7 +49,8 @@ impl Writer {
             owner: recovery.owner,
             epoch: recovery.epoch,
             lease: Lease::new(recovery.received, recovery.contents.released),
-            tick_pending: false,
+            pending_tick: None,
+            silent_since: None,
             written: 0,
             echoed: 0,
             established_at: None,
@@ -72,12 +77,27 @@ impl Writer {
 
     /// When the next tick should go. `None` while one is on its way.
     pub(crate) fn tick_due(&self) -> Option<Micros> {
-        (!self.tick_pending).then(|| self.lease.renew_at())
+        self.pending_tick.is_none().then(|| self.lease.renew_at())
     }
 
     pub(crate) fn tick(&mut self, now: Micros) -> Message {
-        self.tick_pending = true;
+        self.pending_tick = Some(now);
         Label::Tick { owner: self.owner, sent: now }.message(&self.pool, Bytes::new())
+    }
+
+    pub(crate) fn tick_confirmed(&mut self, now: Micros, sent: Micros) {
+        if self.pending_tick == Some(sent) {
+            self.silent_since = Some(now);
+        }
+    }
+
+    /// A consumer whose node was cut off for a moment is replaced, keeps its connection, and is
+    /// not told. All that it can notice is that its tick has gone to someone else.
+    pub(crate) fn check_echo(&self, now: Micros) -> Result<(), Deposed> {
+        match self.silent_since {
+            Some(since) if now > since + LONGEST_SILENCE => Err(Deposed),
+            _ => Ok(()),
+        }
     }
 
     /// A snapshot costs as much as is alive, so it is written once twice that has piled up.
@@ -152,14 +172,15 @@ impl Writer {
     }
 
     /// Reads a delivery from the journal, and returns the tags that can now be acknowledged.
-    pub(crate) fn read(&mut self, delivery: &Delivery) -> Result<Vec<u64>, Deposed> {
+    pub(crate) fn read(&mut self, now: Micros, delivery: &Delivery) -> Result<Vec<u64>, Deposed> {
+        self.silent_since = self.silent_since.and(Some(now));
         let this = vec![delivery.tag];
         match Label::of(&delivery.message) {
             // Someone else has had it, and given it back.
             _ if delivery.redelivered => Err(Deposed),
             Some(Label::Tick { owner, sent }) if owner == self.owner => {
                 self.lease.renew(sent);
-                self.tick_pending = false;
+                (self.pending_tick, self.silent_since) = (None, None);
                 Ok(this)
             }
             Some(Label::Entry { owner, number }) if owner == self.owner => {
@@ -178,5 +199,26 @@ impl Writer {
             // A knock, or the late write of an owner that never saw it come back.
             _ => Ok(this),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Candidate;
+
+    #[test]
+    fn a_stored_tick_that_never_comes_back_deposes_and_one_held_by_an_alarm_does_not() {
+        let mut writer = Writer::new(&Candidate::new(Name::new("pool").unwrap(), 1).0.recover());
+        let message = writer.tick(SECOND);
+        assert_eq!(writer.check_echo(100 * SECOND), Ok(()));
+        writer.read(100 * SECOND, &Delivery { tag: 1, redelivered: false, message }).unwrap();
+
+        writer.tick(101 * SECOND);
+        writer.tick_confirmed(101 * SECOND, SECOND);
+        assert_eq!(writer.check_echo(200 * SECOND), Ok(()));
+        writer.tick_confirmed(200 * SECOND, 101 * SECOND);
+        assert_eq!(writer.check_echo(201 * SECOND), Ok(()));
+        assert_eq!(writer.check_echo(210 * SECOND), Err(Deposed));
     }
 }

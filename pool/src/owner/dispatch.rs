@@ -109,8 +109,8 @@ impl Owner {
         let Some(index) = self.groups[group].choose_outlet(limited) else {
             return Step::Stalled;
         };
-        let run_time = domain.cost.get().or(self.cost.get());
-        let estimate = run_time.unwrap_or(FIRST_ESTIMATE).max(LEAST_CHARGE);
+        let cost = if domain.cost.mean().is_some() { domain.cost } else { self.cost };
+        let estimate = cost.mean().unwrap_or(FIRST_ESTIMATE).max(LEAST_CHARGE);
         let rank =
             domain.priorities.serve(domain.heads(), domain.settings.priority_weights, estimate);
         let Some(entry) = rank.and_then(|rank| domain.backlog(rank).pop()) else {
@@ -127,7 +127,7 @@ impl Owner {
             Step::Skipped
         } else {
             self.groups[group].domains.serve(key, &mut self.domains[key].account, estimate);
-            self.forward(entry.key, OutletId { group, index }, run_time, estimate, limited);
+            self.forward(entry.key, OutletId { group, index }, cost.in_pack(), estimate, limited);
             Step::Forwarded { estimate }
         };
         self.refresh(key);

@@ -18,7 +18,7 @@ impl Owner {
         let name = Name::new(name).ok()?;
         let settings = self.settings.domain(&name).clone();
         let group = self.group_for(&settings);
-        let key = self.domains.insert(Domain::new(name.clone(), settings, group, self.now));
+        let key = self.domains.insert(Domain::new(name.clone(), settings, group, self.now).into());
         self.domain_keys.insert(name, key);
         Some(key)
     }

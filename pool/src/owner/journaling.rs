@@ -100,7 +100,7 @@ impl Owner {
         let due = self.journal.tick_due().filter(|_| !self.is_idle());
         if due.is_some_and(|due| self.has_come(due)) {
             let tick = self.journal.tick(self.now);
-            self.outputs.push(Output::Publish(Operation::Journal, vec![tick]));
+            self.outputs.push(Output::Publish(Operation::Tick(self.now), vec![tick]));
         }
     }
 
@@ -138,7 +138,8 @@ impl Owner {
             return false;
         }
         self.rehome_older_than(Micros::MAX);
-        let spent = self.domains.iter().filter(|(_, domain)| !domain.throttle.is_rested(self.now));
+        let spent =
+            self.domains.iter().filter(|(_, domain)| domain.throttle.owed(self.now).is_some());
         self.unwritten.domains.extend(spent.map(|(key, _)| key));
         self.unwritten.pool = true;
         self.phase = Phase::Released;
@@ -195,11 +196,13 @@ impl Owner {
     }
 
     fn pool_record(&self) -> Change {
-        let spent = Some(self.throttle.spent().into());
+        let spent = Some(self.throttle.spent(self.now).into());
+        let sweeping = (0..).zip(&self.lanes).filter(|(_, lane)| lane.sweep.is_some());
         Change::Pool(PoolRecord {
             paused: self.paused,
             opened: self.inputs.is_opened(),
             spent,
+            unswept_lanes: sweeping.map(|(number, _)| number).collect(),
             ..self.diversion.record()
         })
     }

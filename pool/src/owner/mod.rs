@@ -11,6 +11,8 @@ mod forwards;
 mod inputs;
 mod journaling;
 mod looks;
+mod outcomes;
+mod recall;
 mod recovery;
 mod refill;
 mod spill;
@@ -28,7 +30,7 @@ use std::{
 use rand::rngs::StdRng;
 use slab::Slab;
 use tds_config::PoolSettings;
-use tds_scheduler::{Ahead, FairQueue, Mean, Micros, SECOND, micros};
+use tds_scheduler::{Ahead, FairQueue, Mean, Micros, RunTimes, SECOND, micros};
 use tds_wire::{
     Name,
     record::{Ticket, Uid},
@@ -75,14 +77,15 @@ pub struct Owner {
     /// Tasks found in the journal, by which to know a redelivered copy.
     recovered: HashMap<Uid, TaskKey>,
 
-    domains: Slab<Domain>,
+    /// Boxed, because one that stays keeps all the places before its own.
+    domains: Slab<Box<Domain>>,
     domain_keys: HashMap<Name, DomainKey>,
     token_timers: BinaryHeap<Reverse<(Micros, DomainKey)>>,
     groups: Vec<Group>,
     group_queue: FairQueue,
     paused: bool,
     throttle: Throttle,
-    cost: Mean,
+    cost: RunTimes,
     round_trip: Mean,
     suspects: suspects::Suspects,
 
@@ -118,7 +121,7 @@ impl Owner {
         self.now = now;
         match input {
             Input::Delivered(Source::Journal, delivery) => {
-                let tags = self.journal.read(&delivery)?;
+                let tags = self.journal.read(now, &delivery)?;
                 let receipts = tags.into_iter().map(|tag| Receipt { source: Source::Journal, tag });
                 self.acknowledge(receipts.collect());
             }
@@ -126,6 +129,7 @@ impl Owner {
             Input::Published(Operation::Results(batch), confirms) => {
                 self.results_confirmed(batch, &confirms)
             }
+            Input::Published(Operation::Tick(sent), _) => self.journal.tick_confirmed(now, sent),
             Input::Published(Operation::Journal | Operation::Notice, _) => {}
             _ if self.phase == Phase::Released => {}
             Input::Published(Operation::Forward(outlet, number), _) => {
@@ -139,7 +143,11 @@ impl Owner {
             Input::Unsubscribed(source) => self.unsubscribed(&source),
             Input::Fetched(Fetch::Lane(lane), delivery) => self.read_lane(lane, delivery),
             Input::Fetched(Fetch::Recall(outlet), delivery) => self.read_recalled(outlet, delivery),
-            Input::Probed(target, state) => self.looked(target, state),
+            Input::Probed(target, state) => {
+                // This came on the journal's connection, so a stalled process has caught up.
+                self.journal.check_echo(now)?;
+                self.looked(target, state);
+            }
             Input::IntakeBound => self.intake_bound(),
             Input::Diverted => self.diverted(),
             Input::Presence(presence) => self.hear(presence),

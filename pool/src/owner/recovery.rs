@@ -17,7 +17,7 @@ use crate::{
     group::{PACKED, PLAIN},
     held::{Home, Run, Start, State, TaskKey},
     journal::{CancelRecord, DomainRecord, Recovery, RunRecord, TaskRecord, Writer},
-    lane::Lane,
+    lane::{Lane, Sweep},
     throttle::Throttle,
 };
 
@@ -32,11 +32,8 @@ pub fn queues(pool: &str, settings: &PoolSettings) -> Vec<Queue> {
     ];
     let mut queues = Vec::from(own.map(|queue| queue(pool)));
     if settings.passthrough_queue.is_none() {
-        let groups = settings.groups();
         queues.extend(
-            groups
-                .iter()
-                .flat_map(|group| [topology::work(pool, group), topology::packs(pool, group)]),
+            settings.groups().iter().flat_map(|group| topology::worker_queues(pool, group)),
         );
     }
     queues.extend((0..FIRST_LANES).map(|number| topology::lane(pool, number)));
@@ -127,8 +124,9 @@ impl Owner {
                 owner.write_off(number);
             }
         }
-        for lane in &mut owner.lanes {
+        for (number, lane) in (0..).zip(&mut owner.lanes) {
             lane.unsure = !contents.released || lane.tasks == 0;
+            lane.sweep = contents.pool.unswept_lanes.contains(&number).then(Sweep::default);
         }
         let outcomes_lost = is_missing(&topology::outcomes_name(&owner.pool));
         for id in owner.outlet_ids() {

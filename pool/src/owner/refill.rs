@@ -14,7 +14,7 @@ use crate::{
     Fetch, Output, Receipt, Source,
     held::{self, DomainKey, Home},
     holds::HoldId,
-    lane::Segment,
+    lane::{Segment, Sweep},
 };
 
 /// A message may be far larger than expected, so only a few are awaited at once.
@@ -44,7 +44,7 @@ impl Owner {
             let number = (offset + self.stamp as usize % self.lanes.len() + self.now as usize % 61)
                 % self.lanes.len();
             let lane = &self.lanes[number];
-            let is_wanted = (lane.wanting > 0
+            let is_wanted = ((lane.wanting > 0 || lane.sweep.is_some())
                 && !(lane.fruitless && self.memory.move_debt > MAX_MOVE_DEBT))
                 || lane.unsure;
             if !is_wanted
@@ -80,6 +80,7 @@ impl Owner {
         lane.fetching = false;
         let Some(Delivery { tag, redelivered, message }) = delivery else {
             lane.found_empty(self.now);
+            self.unwritten.pool |= lane.sweep.take_if(|_| lane.tasks == 0).is_some();
             if writes_are_stuck {
                 lane.empty_since = None;
             }
@@ -125,7 +126,11 @@ impl Owner {
         redelivered: bool,
         last_taken: Option<(DomainKey, usize)>,
     ) -> Option<(DomainKey, usize)> {
-        let first = segment.tasks.first()?;
+        let Some(first) = segment.tasks.first() else {
+            let ended = self.lanes[lane].sweep.take_if(|it| it.until == Some(segment.place));
+            self.unwritten.pool |= ended.is_some();
+            return None;
+        };
         let (rank, due_us) = (first.priority().rank(), segment.tasks.last()?.due_us);
         let Some(domain) = self.domain_key(&first.domain) else {
             segment.tasks.into_iter().for_each(|task| drop(self.with_domain(task)));
@@ -134,7 +139,7 @@ impl Owner {
         let standing = self.standing(lane, domain, rank, segment.place);
         // Passing over a segment means passing over all the later ones of its backlog too.
         let is_welcome = self.domains[domain].backlog(rank).wants
-            || self.lanes[lane].backlogs == 1
+            || (self.lanes[lane].backlogs == 1 && self.lanes[lane].sweep.is_none())
             || last_taken == Some((domain, rank))
             || (self.memory.move_debt > 0 && !self.is_blocked(&self.domains[domain]));
         if standing == Standing::Later || (standing == Standing::Next && !is_welcome) {
@@ -152,7 +157,7 @@ impl Owner {
                 self.requeue(key);
             }
         }
-        if middle.lane as usize == lane && place < middle.write && end > middle.read {
+        if middle.lane as usize == lane && place.max(middle.read) < end.min(middle.write) {
             self.read_up_to(domain, rank, end.min(middle.write), due_us);
         }
         Some((domain, rank))
@@ -177,6 +182,11 @@ impl Owner {
         let passed = &mut self.domains[domain].backlog(rank).lowest_passed;
         *passed = Some(passed.map_or(segment.place, |lowest| lowest.min(segment.place)));
         let (load, most) = (segment.tasks.iter().map(held::load).sum(), self.message_load());
+        if let Some(Sweep { until: None }) = self.lanes[lane].sweep {
+            let place = self.next_stamp().cast_signed();
+            self.lanes[lane].sweep = Some(Sweep { until: Some(place) });
+            self.lanes[lane].write(&Segment { place, tasks: Vec::new() }, 0, most);
+        }
         self.lanes[lane].write(segment, load, most);
         self.memory.move_debt += load as u64;
     }
@@ -189,6 +199,11 @@ impl Owner {
         if backlog.in_lane() == 0 {
             lane.backlogs -= 1;
             self.memory.spilled_backlogs -= 1;
+            // A doubled segment may have been counted in place of one that is still there, behind
+            // the tasks of a domain that could stay blocked for ever.
+            if backlog.middle.shaken && lane.backlogs > 0 {
+                self.unwritten.pool |= lane.sweep.replace(Sweep::default()).is_none();
+            }
             backlog.join_if_lane_is_empty();
         }
         self.unwritten.domains.insert(domain);

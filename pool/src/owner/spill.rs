@@ -92,7 +92,7 @@ impl Owner {
     /// Call it after arrivals.
     pub(super) fn relieve_memory(&mut self) {
         let (load, most) = (self.memory.load, self.settings.max_in_memory);
-        // Making room looks at every domain, so it waits for enough new load to pay for that.
+        // Making room looks at every task in memory, so it waits for enough new load to pay for that.
         if load < self.settings.spill_at
             || (load < most && load < self.memory.load_after_relief + most / 40)
         {
@@ -147,8 +147,12 @@ impl Owner {
     }
 
     fn residents(&self) -> Vec<Resident> {
-        let present = self.domains.iter().filter(|(_, domain)| domain.held > 0);
-        let residents = present.flat_map(|(key, domain)| {
+        // By way of the tasks, which are bounded, while the domains are not.
+        let mut present: Vec<DomainKey> = self.tasks.iter().map(|(_, held)| held.domain).collect();
+        present.sort_unstable();
+        present.dedup();
+        let residents = present.into_iter().flat_map(|key| {
+            let domain = &self.domains[key];
             let blocked = self.is_blocked(domain);
             let loaded = domain.backlogs().filter(|(_, it)| it.head_load() + it.tail_load() > 0);
             loaded.map(move |(rank, _)| Resident { domain: key, rank, blocked })

@@ -63,7 +63,7 @@ impl Owner {
                     .for_each(|group| group.diverted += free);
             }
             if domain.paused || domain.in_flight > 0 || domain.unstarted() > 0 {
-                listed.push(domain);
+                listed.push(&**domain);
             }
         }
         let pool_room = self.pool_room();

@@ -207,6 +207,7 @@ impl Owner {
         if self.domains.capacity() > 4 * self.domains.len() + 64 {
             self.domains.shrink_to_fit();
             self.domain_keys.shrink_to_fit();
+            self.token_timers.shrink_to_fit();
         }
     }
 }

@@ -66,11 +66,21 @@ fn check_results_and_limits(seed: u64, World { settings, plans, log, .. }: &Worl
         );
     }
 
+    // A forward that a crash kept out of the journal can wait in the worker queue until the
+    // successor has sent its own.
+    let outlived_its_owner = |start: &Start| {
+        log.starts.iter().any(|again| {
+            (again.task, again.attempt) == (start.task, start.attempt)
+                && again.from > start.from
+                && !log.crashes.iter().any(|crash| (start.from..again.from).contains(crash))
+        })
+    };
     for (domain, limit) in RATES {
         let starts = log
             .starts
             .iter()
-            .filter(|start| plans[start.task].domain == domain && start.from <= start.until);
+            .filter(|start| plans[start.task].domain == domain && start.from <= start.until)
+            .filter(|start| !outlived_its_owner(start));
         let mut times: Vec<Micros> = starts.map(|start| start.from).collect();
         times.sort_unstable();
         for (first, one_too_many) in

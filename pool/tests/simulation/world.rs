@@ -6,7 +6,11 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tds_config::PoolSettings;
 use tds_pool::{FIRST_LANES, Input};
 use tds_scheduler::{MILLISECOND, Micros, SECOND};
-use tds_wire::{Name, control::Presence, record::TaskResult};
+use tds_wire::{
+    Name,
+    control::{Command, Presence},
+    record::TaskResult,
+};
 
 use crate::{
     broker::{Broker, POOL},
@@ -51,6 +55,7 @@ pub(crate) struct World {
     dispatcher: Dispatcher,
     workers: Vec<Worker>,
     traffic_began: Option<Micros>,
+    first_paused: Option<usize>,
 }
 
 impl World {
@@ -67,6 +72,7 @@ impl World {
             dispatcher: Dispatcher::start(settings.clone(), FIRST_LANES, &mut random),
             workers: kinds.map(|packed| Worker::new(packed, random.random_range(1..=6))).into(),
             traffic_began: None,
+            first_paused: (faults == Faults::Crashes && random.random()).then_some(22),
             settings,
             plans,
             random,
@@ -109,6 +115,7 @@ impl World {
         self.broker.expire();
         self.act_as_client();
         self.act_as_workers();
+        self.act_as_operator();
         self.dispatcher.step(&mut self.broker, &mut self.random);
         for _ in 0..self.random.random_range(0..40) {
             let consumers =
@@ -166,6 +173,26 @@ impl World {
                 self.log.results[result.id.parse::<usize>().unwrap()].push(result.status);
             }
             self.broker.ack(delivery.tag);
+        }
+    }
+
+    /// In some runs with crashes, many domains stay paused until all the others are done. They
+    /// share lanes with those, and must hold up none.
+    fn act_as_operator(&mut self) {
+        let Some(first_paused) = self.first_paused.filter(|_| self.random.random_ratio(1, 20))
+        else {
+            return;
+        };
+        let mut others = self.plans.iter().zip(&self.log.results);
+        let pause = others.any(|(plan, results)| plan.domain < first_paused && results.is_empty());
+        let Some(owner) = self.dispatcher.owner() else { return };
+        for domain in owner.status(None).domains {
+            if domain.paused != pause && domain.domain.parse::<usize>().unwrap() >= first_paused {
+                let command = if pause { Command::Pause } else { Command::Resume };
+                owner
+                    .handle(self.broker.now, Input::Command(0, command, Some(domain.domain)))
+                    .unwrap();
+            }
         }
     }
 

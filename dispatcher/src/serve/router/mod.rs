@@ -56,15 +56,27 @@ pub(super) async fn run(
     let keep_routing = async |queue: String, origin: Origin<'static>| {
         let mut backoff = Backoff::default();
         while !stop.is_cancelled() {
-            let Err(error) = Router::run(&process, &link, &pools, &queue, origin, &stop).await
-            else {
-                return;
+            let (sender, mut events) = mpsc::unbounded_channel();
+            let subscription =
+                Subscription::start(&link, Source::Intake, queue.clone(), PREFETCH, sender);
+            let mut acks = None;
+            let routing = async {
+                let mut router = Router::open(&process, &link, &pools, origin).await?;
+                router.route_all(&subscription, &mut events, &mut acks, &stop).await
             };
-            if link.is_open() {
-                tracing::warn!(queue, %error, "routing was interrupted");
+            if let Err(error) = routing.await {
+                if link.is_open() {
+                    tracing::warn!(queue, %error, "routing was interrupted");
+                }
+                link.repair.notify_one();
+                // Still subscribed, because a router's queue with no consumer means a node that
+                // is cut off. What it delivers meanwhile must not hold the gate shut.
+                drop(events);
+                stop.run_until_cancelled(backoff.pause()).await;
             }
-            link.repair.notify_one();
-            stop.run_until_cancelled(backoff.pause()).await;
+            if let Some(acks) = acks {
+                acks.channel().close_after_acks().await;
+            }
         }
     };
     tokio::join!(
@@ -87,27 +99,15 @@ struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    async fn run(
+    async fn open(
         process: &'a Process,
         link: &'a Link,
         registered: &'a watch::Receiver<BTreeSet<Name>>,
-        queue: &str,
         origin: Origin<'static>,
-        stop: &CancellationToken,
-    ) -> amqp::Result<()> {
-        let (sender, mut events) = mpsc::unbounded_channel();
-        let subscription =
-            Subscription::start(link, Source::Intake, queue.to_owned(), PREFETCH, sender);
+    ) -> amqp::Result<Self> {
         let publisher = link.publisher().await?;
         let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
-        let mut router =
-            Self { process, link, registered, origin, publisher, random, prepared, settled };
-        let mut acks = None;
-        let outcome = router.route_all(&subscription, &mut events, &mut acks, stop).await;
-        if let Some(acks) = acks {
-            acks.channel().close_after_acks().await;
-        }
-        outcome
+        Ok(Self { process, link, registered, origin, publisher, random, prepared, settled })
     }
 
     async fn route_all(
