@@ -95,8 +95,16 @@ async fn limits_reports_the_rate_and_the_lateness_of_delays() {
 
 #[tokio::test]
 async fn scale_reports_the_memory_of_a_backlog_and_a_restart() {
-    let names = ["backlog-peak", "backlog-quiet", "backlog-restart", "large-peak"];
-    let arguments = "scale backlog large --backlog 100 --quiet-tasks 2 --large-tasks 1";
+    let names = [
+        "backlog-peak",
+        "backlog-quiet",
+        "backlog-restart",
+        "large-peak",
+        "delayed-peak",
+        "delayed-passed",
+    ];
+    let arguments =
+        "scale backlog large delayed --backlog 100 --quiet-tasks 2 --large-tasks 1 --delayed 3";
     assert_positive(&rows(arguments, &names).await);
 }
 
@@ -106,8 +114,9 @@ async fn scale_reports_how_cost_grows() {
         let names = ["time", "cpu", "peak", "later"].map(|figure| format!("{part}-{figure}"));
         let names = names.each_ref().map(String::as_str);
         let rows = rows(&format!("scale {part} --{part} 2 --rest 0s"), &names).await;
+        assert_positive(&rows[..1]);
         let [later, peak] = figures(&rows[3]);
-        assert!(1.0 < later && later <= peak, "{rows:#?}");
+        assert!(later <= peak, "{rows:#?}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::{
-    load::{Attempt, Crew, Job, Rig, Way, now},
+    load::{Attempt, Client, Crew, Job, Rig, Way, now},
     stage::Venue,
     statistics::{millis, percent, percentile},
 };
@@ -50,9 +50,15 @@ impl Contest {
         venue
             .trial(&name, async |stage| {
                 let rig = Rig::open(stage, way, self.crew, "").await?;
+                // On the noisy one's connection, it would wait before it ever reached the broker.
+                let quiet = Client::connect(stage, way, rig.client.pool()).await?;
+                quiet.call("warm-up", self.job, 1).await?;
                 rig.warm_up(self.job, self.warm_up).await?;
                 let began = now();
-                tokio::try_join!(rig.client.call(NOISY, self.job, self.backlog), self.quiet(&rig))?;
+                tokio::try_join!(
+                    rig.client.call(NOISY, self.job, self.backlog),
+                    self.quiet(quiet)
+                )?;
                 let attempts = rig.log.take();
                 Ok(Score { quiet_wait: quiet_wait(&attempts)?, busy: self.busy(began, &attempts) })
             })
@@ -60,8 +66,8 @@ impl Contest {
     }
 
     /// Plays the quiet domain, up to its last result.
-    pub(super) async fn quiet(self, rig: &Rig) -> Result<()> {
-        rig.client.clone().trickle(QUIET, self.job, self.quiet_rate, self.quiet_tasks).await
+    pub(super) async fn quiet(self, client: Client) -> Result<()> {
+        client.trickle(QUIET, self.job, self.quiet_rate, self.quiet_tasks).await
     }
 
     fn busy(self, began: Duration, attempts: &[Attempt]) -> f64 {

@@ -71,7 +71,7 @@ async fn play(stage: &Stage, args: &Args, rig: &Rig, exchange: &str, key: &str) 
     let enough = CancellationToken::new();
     let floods = (0..args.connections).map(|_| flood(stage, exchange, key, contest.job, &enough));
     let quiet = async {
-        contest.quiet(rig).await?;
+        contest.quiet(rig.client.clone()).await?;
         enough.cancel();
         rig.log.hurry();
         Ok(())

@@ -47,6 +47,7 @@ pub(super) enum Fault {
 pub(super) struct Strike {
     pub(super) fault: Fault,
     pub(super) at: u64,
+    pub(super) over: u64,
     /// Whether it found the moment that it aims at.
     pub(super) on_target: bool,
 }
@@ -130,7 +131,7 @@ impl Fault {
         for dispatcher in &cast.dispatchers {
             dispatcher.ready().await?;
         }
-        Ok(Strike { fault: self, at, on_target })
+        Ok(Strike { fault: self, at, over: now(), on_target })
     }
 }
 

@@ -34,6 +34,9 @@ pub struct Args {
     /// Only these kinds of fault [default: all but `sabotage`]
     #[arg(long, value_enum, value_delimiter = ',', value_name = "KIND")]
     only: Vec<Fault>,
+    /// A rest before each round. With 6s, every repeated run can be blamed on one fault
+    #[arg(long, default_value = "0s", value_parser = time, value_name = "TIME")]
+    gap: Duration,
     /// How long results may stop before the run fails
     #[arg(long, default_value = "90s", value_parser = time, value_name = "TIME")]
     patience: Duration,
@@ -58,6 +61,7 @@ pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
         .collect();
     let (mut ledger, mut struck) = (Ledger::new(cast.directory()), Vec::new());
     for (round, fault) in (1..).zip(faults::schedule(&kinds, args.faults, &mut random)) {
+        sleep(args.gap).await;
         cast.release_round(round, args.tasks * round / args.faults)?;
         tracing::info!(round, ?fault, results = ledger.results(), "injecting a fault");
         struck.push(fault.inject(&mut cast, &mut random).await?);

@@ -10,6 +10,8 @@ use super::{
 use crate::report::{Row, Target};
 
 const SECOND: u64 = 1_000_000;
+/// What a dead owner forwarded can start until it expires, and its repeat is no later crash's fault.
+const ORPHANS_START_WITHIN: u64 = 5 * SECOND;
 
 /// Fails if a limit was exceeded.
 pub(super) fn judge(ledger: &Ledger, strikes: &[Strike]) -> Result<Vec<Row>> {
@@ -29,6 +31,8 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[Strike]) -> Result<Vec<Row>> {
     let count = |name, value: usize| Row::new(name, "tasks", value as f64);
     let aimed =
         strikes.iter().filter(|it| matches!(it.fault, Fault::KillInSpill | Fault::KillInRewrite));
+    let ages = ages_of_repeats(ledger, strikes);
+    let oldest = ages.iter().copied().max();
     Ok(vec![
         count("confirmed", ledger.tasks.len()),
         Row::new("faults", "faults", strikes.len() as f64),
@@ -44,12 +48,13 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[Strike]) -> Result<Vec<Row>> {
         Row::new("most-running", "tasks", running as f64).against("limit", MAX_RUNNING as f64),
         Row::new("most-starts", "tasks in a second", started as f64)
             .against("limit", (RATE + BURST) as f64),
+        Row::new("crash-repeats", "runs that one crash alone repeated", ages.len() as f64),
         Row::new(
             "oldest-repeat",
-            "s from a run's start to the crash",
-            seconds(oldest_repeat(ledger, strikes)),
+            "s from such a run's start to the crash",
+            oldest.map_or(0.0, seconds),
         )
-        .target(Target::AtMost(1.0)),
+        .target(oldest.map_or(Target::None, |_| Target::AtMost(1.0))),
         Row::new("longest-pause", "s with no result", seconds(longest_pause(ledger))),
     ])
 }
@@ -86,19 +91,22 @@ fn most_in_a_second(runs: &[Answer]) -> usize {
     (0..runs.len()).map(within).max().unwrap_or(0)
 }
 
-/// Among runs that were repeated when nothing but a dispatcher's crash came between, the longest
-/// time from the first run's start to that crash.
-fn oldest_repeat(ledger: &Ledger, strikes: &[Strike]) -> u64 {
+/// For each run that one dispatcher's crash alone made repeat, the time from its start to the crash.
+fn ages_of_repeats(ledger: &Ledger, strikes: &[Strike]) -> Vec<u64> {
     let is_crash = |it: &Strike| {
-        matches!(it.fault, Fault::KillDispatcher | Fault::KillInSpill | Fault::KillInHandOver)
+        matches!(
+            it.fault,
+            Fault::KillDispatcher
+                | Fault::KillInSpill
+                | Fault::KillInRewrite
+                | Fault::KillInHandOver
+        )
     };
     let age = |first: u64, again: u64| {
-        let since = strikes.partition_point(|it| it.at < first);
-        // The fault before the first run may have doomed it.
-        let involved =
-            &strikes[since.saturating_sub(1)..strikes.partition_point(|it| it.at < again)];
-        let crash =
-            strikes.get(since).filter(|it| it.at < again && involved.iter().all(is_crash))?;
+        let (before, after) = strikes.split_at(strikes.partition_point(|it| it.at < first));
+        let between = &after[..after.partition_point(|it| it.at < again)];
+        let is_clear = before.last().is_none_or(|it| it.over + ORPHANS_START_WITHIN < first);
+        let crash = between.first().filter(|_| is_clear && between.iter().all(is_crash))?;
         Some(crash.at - first)
     };
     let repeated = ledger.tasks.values().filter(|task| task.starts.len() == 2);
@@ -106,8 +114,7 @@ fn oldest_repeat(ledger: &Ledger, strikes: &[Strike]) -> u64 {
         .filter_map(|task| {
             age(task.starts[0].min(task.starts[1]), task.starts[0].max(task.starts[1]))
         })
-        .max()
-        .unwrap_or(0)
+        .collect()
 }
 
 /// The longest time in which a no-op task was waiting and none got its result.

@@ -12,6 +12,7 @@ use crate::{
     report::{Row, Target},
     scenario::contest::{NOISY, QUIET, quiet_wait},
     stage::{Dispatcher, Stage, Venue, wait_for},
+    statistics::millis,
 };
 
 const MEMORY_BUDGET_MB: f64 = 150.0;
@@ -19,6 +20,7 @@ const SMALL_BACKLOG: usize = 5000;
 const TASKS_PER_CALL: usize = 10_000;
 const JOB: Job = Job::lasting(Duration::from_millis(50));
 const LARGE_JOB: Job = Job { bytes: 8 << 20, ..Job::NO_OP };
+const DELAYED_JOB: Job = Job { bytes: 10_000, delay: Duration::from_secs(3600), ..Job::NO_OP };
 const SLOTS: u16 = 16;
 const QUIET_RATE: u32 = 10;
 
@@ -86,11 +88,7 @@ pub(super) async fn of_large(venue: &Venue, tasks: usize) -> Result<Vec<Row>> {
             pending.push(client.submit(NOISY, LARGE_JOB, 1).await?);
         }
         // The worker comes only once the dispatcher has had to find a place for all of them.
-        let probes = ChannelPool::new(&stage.connect("probe").await?, 1);
-        for intake in [topology::intake(&pool).name, topology::flood(&pool).name] {
-            let is_read = async || Ok(probes.probe(&intake).await?.is_some_and(|it| it.ready == 0));
-            wait_for("the dispatcher to read its intake", is_read).await?;
-        }
+        await_empty_intakes(stage, &pool).await?;
         Crew::of(SLOTS).start_sdk(stage, &[&pool], &Log::default());
         for task in pending {
             task.results().await?;
@@ -101,4 +99,42 @@ pub(super) async fn of_large(venue: &Venue, tasks: usize) -> Result<Vec<Row>> {
         .against("the backlog's size", (tasks * LARGE_JOB.bytes) as f64 / 1e6)
         .target(Target::AtMost(MEMORY_BUDGET_MB));
     Ok(vec![row])
+}
+
+pub(super) async fn of_delayed(venue: &Venue, tasks: usize) -> Result<Vec<Row>> {
+    let name = format!("{tasks} delayed tasks");
+    let figures = venue.trial(&name, async |stage| {
+        let rig = Rig::open(stage, Way::Sdk, Crew::of(SLOTS), "").await?;
+        // The first call waits for whatever is ahead of it.
+        let round_trip_ms = async || {
+            rig.client.call(NOISY, Job::NO_OP, 1).await?;
+            let began = Instant::now();
+            rig.client.call(NOISY, Job::NO_OP, 1).await.map(|()| millis(began.elapsed()))
+        };
+        let before_ms = round_trip_ms().await?;
+        for before in (0..tasks).step_by(TASKS_PER_CALL) {
+            // Their results are an hour away, and the trial's queues will be gone by then.
+            drop(rig.client.submit(NOISY, DELAYED_JOB, TASKS_PER_CALL.min(tasks - before)).await?);
+        }
+        await_empty_intakes(stage, rig.client.pool()).await?;
+        Ok((before_ms, round_trip_ms().await?, rig.dispatcher()?.memory()?.peak))
+    });
+    let (before_ms, after_ms, peak_mb) = figures.await?;
+    Ok(vec![
+        Row::new("delayed-peak", "MB", peak_mb)
+            .against("their size", (tasks * DELAYED_JOB.bytes) as f64 / 1e6)
+            .target(Target::AtMost(MEMORY_BUDGET_MB)),
+        Row::new("delayed-passed", "ms to an undelayed task's result", after_ms)
+            .against("none delayed", before_ms)
+            .target(Target::AtMost(1000.0)),
+    ])
+}
+
+async fn await_empty_intakes(stage: &Stage, pool: &str) -> Result<()> {
+    let probes = ChannelPool::new(&stage.connect("probe").await?, 1);
+    for intake in [topology::intake(pool).name, topology::flood(pool).name] {
+        let is_read = async || Ok(probes.probe(&intake).await?.is_some_and(|it| it.ready == 0));
+        wait_for("the dispatcher to read its intake", is_read).await?;
+    }
+    Ok(())
 }

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 use crate::{
     load::{Client, Crew, Job, Log, Way},
     report::{Row, Target},
-    stage::{Dispatcher, Memory, Stage, Venue, wait_for},
+    stage::{Dispatcher, Stage, Venue, wait_for},
 };
 
 const MOST_GROWTH: Target = Target::RatioAtMost(15.0);
+const MOST_KEPT: Target = Target::RatioAtMost(0.25);
 const SLOTS: u16 = 64;
 const CONCURRENT_SUBMITS: usize = 256;
 const TASKS_PER_BACKLOG: usize = 200;
@@ -31,10 +32,12 @@ pub(super) enum Crowd {
     Workers,
 }
 
+/// Beyond what a dispatcher with one empty pool takes, which would hide the growth.
 struct Cost {
     time_s: f64,
     cpu_s: f64,
-    memory: Memory,
+    peak_mb: f64,
+    later_mb: f64,
 }
 
 pub(super) async fn run(
@@ -46,12 +49,15 @@ pub(super) async fn run(
     const TENTH: &str = "a tenth of the size";
     let tenth = crowd.cost(venue, size.div_ceil(10), Duration::ZERO).await?;
     let full = crowd.cost(venue, size, rest).await?;
+    // Pools and workers are still there afterwards.
+    let kept =
+        if matches!(crowd, Crowd::Domains | Crowd::Backlogs) { MOST_KEPT } else { Target::None };
     let row = |suffix, unit, figure| Row::new(format!("{}-{suffix}", crowd.name()), unit, figure);
     Ok(vec![
         row("time", "s", full.time_s).against(TENTH, tenth.time_s).target(MOST_GROWTH),
         row("cpu", "s", full.cpu_s).against(TENTH, tenth.cpu_s).target(MOST_GROWTH),
-        row("peak", "MB", full.memory.peak).against(TENTH, tenth.memory.peak).target(MOST_GROWTH),
-        row("later", "MB", full.memory.now).against("its peak", full.memory.peak),
+        row("peak", "MB more", full.peak_mb).against(TENTH, tenth.peak_mb).target(MOST_GROWTH),
+        row("later", "MB more", full.later_mb).against("its peak", full.peak_mb).target(kept),
     ])
 }
 
@@ -71,6 +77,8 @@ impl Crowd {
                 let pool = stage.name("pool");
                 let dispatcher = Dispatcher::start(stage, &format!("[pools.{pool}]")).await?;
                 let client = Client::connect(stage, Way::Sdk, &pool).await?;
+                await_opening(stage, &pool).await?;
+                let (idle_cpu, idle_mb) = (dispatcher.cpu_time()?, dispatcher.memory()?.now);
                 let began = Instant::now();
                 match self {
                     Self::Domains => many_domains(stage, &client, size, 1).await?,
@@ -79,12 +87,21 @@ impl Crowd {
                     Self::Workers => many_workers(stage, &client, size).await?,
                 }
                 let time_s = began.elapsed().as_secs_f64();
-                let cpu_s = dispatcher.cpu_time()?.as_secs_f64();
+                let cpu_s = (dispatcher.cpu_time()? - idle_cpu).as_secs_f64();
                 sleep(rest).await;
-                Ok(Cost { time_s, cpu_s, memory: dispatcher.memory()? })
+                let memory = dispatcher.memory()?;
+                let (peak_mb, later_mb) = (memory.peak - idle_mb, (memory.now - idle_mb).max(0.0));
+                Ok(Cost { time_s, cpu_s, peak_mb, later_mb })
             })
             .await
     }
+}
+
+async fn await_opening(stage: &Stage, pool: &str) -> Result<()> {
+    let probes = ChannelPool::new(&stage.connect("probe").await?, 1);
+    let intake = topology::intake(pool).name;
+    let is_read = async || Ok(probes.probe(&intake).await?.is_some_and(|it| it.consumers > 0));
+    wait_for("the pool to open", is_read).await
 }
 
 /// The worker comes last, so that all domains wait at once.

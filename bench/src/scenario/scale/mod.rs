@@ -27,6 +27,9 @@ pub struct Args {
     /// large: the tasks of 8 MiB
     #[arg(long, default_value_t = 100, value_parser = up_to::<usize>(10_000), value_name = "N")]
     large_tasks: usize,
+    /// delayed: the tasks of 10 kB that are delayed for an hour
+    #[arg(long, default_value_t = 100_000, value_parser = up_to::<usize>(1_000_000), value_name = "N")]
+    delayed: usize,
     /// domains: the domains with one task each
     #[arg(long, default_value_t = 100_000, value_parser = up_to::<usize>(1_000_000), value_name = "N")]
     domains: usize,
@@ -40,7 +43,7 @@ pub struct Args {
     #[arg(long, default_value_t = 500, value_parser = up_to::<usize>(5000), value_name = "N")]
     workers: usize,
     /// How long the dispatcher rests before its memory is read, and how long `idle` watches it
-    #[arg(long, default_value = "15s", value_parser = time, value_name = "TIME")]
+    #[arg(long, default_value = "25s", value_parser = time, value_name = "TIME")]
     rest: Duration,
     #[command(flatten)]
     warm_up: WarmUp,
@@ -52,6 +55,8 @@ enum Part {
     Backlog,
     /// A backlog of 8 MiB tasks
     Large,
+    /// Many tasks that are delayed for an hour
+    Delayed,
     /// Many domains with one task each
     Domains,
     /// More backlogged domains than there are lanes
@@ -71,6 +76,7 @@ pub(super) async fn run(venue: &Venue, args: &Args) -> Result<Vec<Row>> {
         rows.extend(match part {
             Part::Backlog => backlog::of_many(venue, args).await?,
             Part::Large => backlog::of_large(venue, args.large_tasks).await?,
+            Part::Delayed => backlog::of_delayed(venue, args.delayed).await?,
             Part::Domains => grow(Crowd::Domains, args.domains).await?,
             Part::Backlogs => grow(Crowd::Backlogs, args.backlogs).await?,
             Part::Pools => grow(Crowd::Pools, args.pools).await?,
