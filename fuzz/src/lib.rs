@@ -16,7 +16,7 @@ use tds_wire::{
     Delivery, Message, Name, Properties, Route, Value,
     amqp::{BrokerUrls, guard::Guard},
     control::{Greeting, Presence, Reply, Request, Signal},
-    header, pack,
+    header, json_line, pack,
     record::{Assignment, Finished, TaskResult},
     registry, topology,
 };
@@ -143,6 +143,14 @@ pub fn conductor(bytes: &[u8]) {
     let mut import = Import::default();
     if import.add_text(Path::new("tasks.json"), &String::from_utf8_lossy(bytes)).is_ok() {
         Config::parse(&import.to_toml()).unwrap();
+    }
+}
+
+/// What `tds submit` takes from a line is a part of it, and stays the same when read again.
+pub fn json_line(bytes: &[u8]) {
+    if let Ok(value) = json_line::value(bytes) {
+        assert!(str::from_utf8(bytes).unwrap().contains(value));
+        assert_eq!(json_line::value(value.as_bytes()).unwrap(), value);
     }
 }
 

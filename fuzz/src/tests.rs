@@ -202,6 +202,10 @@ fn no_text_from_a_user_causes_a_panic_or_shows_a_password() {
             r#"[{"name":"a","retryCount":3,"retryLogic":"LINEAR_BACKOFF","timeoutSeconds":1200,"rateLimitPerFrequency":50}]"#,
         ],
     );
+    survives(
+        json_line,
+        &["\u{feff} {\"a\": [1.5e3, \"\\ud83d é\", null]}\r\n".into(), "[".repeat(50_000)],
+    );
     let query = "status IN ('failed') AND NOT (close_time BETWEEN '2026-12-01' AND '2026-12-02T10:00+01:00' OR run_time > '5s' OR id LIKE 'a%')";
     survives(archive_query, &[query]);
     survives(

@@ -5,6 +5,7 @@
 pub mod amqp;
 pub mod control;
 pub mod header;
+pub mod json_line;
 mod message;
 mod name;
 pub mod pack;

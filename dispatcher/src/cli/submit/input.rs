@@ -3,7 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use tds_client::Bytes;
-use tds_wire::MAX_BODY;
+use tds_wire::{
+    MAX_BODY,
+    json_line::{self, BadLine},
+};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Stdin, stdin};
 
 use super::Args;
@@ -62,7 +65,7 @@ impl Input {
 async fn read_whole() -> Result<Bytes, String> {
     let mut bytes = Vec::new();
     stdin().take(READ_LIMIT).read_to_end(&mut bytes).await.map_err(unreadable)?;
-    if bytes.len() > MAX_BODY { Err(too_long()) } else { Ok(bytes.into()) }
+    if bytes.len() > MAX_BODY { Err(BadLine::TooLong.to_string()) } else { Ok(bytes.into()) }
 }
 
 pub(super) struct JsonLines<R> {
@@ -101,32 +104,16 @@ impl<R: AsyncRead + Unpin> JsonLines<R> {
         let mut limited = (&mut self.reader).take(READ_LIMIT);
         match limited.read_until(b'\n', &mut line).await.map_err(unreadable)? {
             0 => return Ok(None),
-            _ if limited.limit() == 0 => return Err(too_long()),
+            _ if limited.limit() == 0 => return Err(BadLine::TooLong.to_string()),
             _ => {}
         }
         let line = Bytes::from(line);
-        let text = str::from_utf8(&line).map_err(|_| "is not UTF-8: save the file as UTF-8")?;
-        // Files that were joined have a byte-order mark in the middle too.
-        let json = text.trim_start_matches('\u{feff}').trim();
-        if json.len() > MAX_BODY {
-            return Err(too_long());
+        match json_line::value(&line) {
+            Ok(json) => Ok(Some(line.slice_ref(json.as_bytes()))),
+            Err(bad @ BadLine::NotJson(_)) => Err(format!("{bad}, or use --raw for a single task")),
+            Err(bad) => Err(bad.to_string()),
         }
-        if !json.is_empty() {
-            serde_json::from_str::<serde::de::IgnoredAny>(json).map_err(not_json)?;
-        }
-        Ok(Some(line.slice_ref(json.as_bytes())))
     }
-}
-
-fn not_json(error: serde_json::Error) -> String {
-    let cause = error.to_string().replace(" at line 1 column ", " at column ");
-    format!(
-        "is not JSON ({cause}): write one value on each line, as `jq -c '.[]'` does with an array, or use --raw for a single task"
-    )
-}
-
-fn too_long() -> String {
-    format!("is longer than the {} MiB that a task's input may have", MAX_BODY >> 20)
 }
 
 fn unreadable(error: io::Error) -> String {
