@@ -58,7 +58,8 @@ struct PropertiesCache {
 
 impl PropertiesCache {
     fn decode(&mut self, encoded: Bytes) -> Arc<Properties> {
-        if encoded != self.encoded {
+        // Most have none, and `memcmp` is very slow on an empty slice that points nowhere.
+        if !encoded.iter().eq(&self.encoded) {
             // The dispatcher checked them on arrival.
             let mut decoded = Properties::decode(&encoded).unwrap_or_default();
             decoded.disarm();

@@ -25,6 +25,8 @@ use super::{
     guard::{Guard, Sightings},
 };
 
+const READ_SIZE: usize = 64 << 10;
+
 pub(super) async fn connect(
     uri: AMQPUri,
     tls: OwnedTLSConfig,
@@ -44,6 +46,7 @@ pub(super) async fn connect(
             socket,
             guard,
             gate,
+            received: vec![0; READ_SIZE].into(),
             frames: Vec::new(),
             read: 0,
         }))
@@ -55,6 +58,9 @@ struct GuardedSocket {
     socket: AsyncTcpStream<<Tokio as Reactor>::TcpStream>,
     guard: Guard,
     gate: Arc<Gate>,
+    /// lapin's own buffer is a ring, whose end may leave a few bytes: a frame read through those
+    /// would take thousands of system calls.
+    received: Box<[u8]>,
     /// Whole frames, of which lapin has had the first `read` bytes.
     frames: Vec<u8>,
     read: usize,
@@ -71,13 +77,13 @@ impl AsyncRead for GuardedSocket {
             if !this.gate.is_open(cx) {
                 return Poll::Pending;
             }
-            let received = ready!(Pin::new(&mut this.socket).poll_read(cx, buffer))?;
-            if received == 0 {
+            let count = ready!(Pin::new(&mut this.socket).poll_read(cx, &mut this.received))?;
+            if count == 0 {
                 return Poll::Ready(Ok(0));
             }
             this.frames.clear();
             this.read = 0;
-            this.guard.feed(&buffer[..received], &mut this.frames)?;
+            this.guard.feed(&this.received[..count], &mut this.frames)?;
         }
         let length = buffer.len().min(this.frames.len() - this.read);
         buffer[..length].copy_from_slice(&this.frames[this.read..][..length]);
