@@ -178,3 +178,24 @@ async fn a_queue_with_other_arguments_stops_only_its_pool_and_keeps_its_messages
     let _worker = system.worker("odd", 1).await.echo();
     assert_eq!(client.result().await.id, id);
 }
+
+#[tokio::test]
+async fn a_journal_of_a_later_version_stops_only_its_pool_and_is_left_as_it_is() {
+    const JOURNAL: &str = "tds.journal.later";
+    let system = System::new().await;
+    let amqp = system.amqp().await;
+    let mut dispatcher = system.serve("[pools.later]").await;
+    dispatcher.wait_for_log("took the pool").await;
+    dispatcher.terminate().await.success();
+    let entry = BasicProperties::default().with_type("entry".into()).with_message_id("7:1".into());
+    amqp.publish("", JOURNAL, entry, b"\x02later").await.unwrap();
+
+    // The second time shows that the first has left the entry there.
+    for _ in 0..2 {
+        let mut dispatcher = system.serve("").await;
+        let error = dispatcher.wait_for_log("cannot read the journal").await;
+        assert!(error.contains("later") && error.contains("version 2"), "{error}");
+        Load::start(system.url(), "work").await.finish().await;
+        dispatcher.terminate().await.success();
+    }
+}
