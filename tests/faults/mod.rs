@@ -8,3 +8,4 @@ mod messages;
 mod permissions;
 mod raw;
 mod result_queues;
+mod stuck_queues;

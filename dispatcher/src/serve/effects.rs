@@ -20,15 +20,13 @@ use tds_wire::{
     amqp::{self, Acks, Channel, Confirm, Publisher},
     topology::{self, QUEUE_SETTLES},
 };
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
+    inflow::Inflow,
     link::Link,
     shared_topology,
-    subscription::{self, Event, Subscription, TAG_BITS},
+    subscription::{Event, Subscription, TAG_BITS},
 };
 
 /// A client's queue that has not confirmed by then is taken to have refused, so that it holds up
@@ -45,11 +43,6 @@ struct Inlet {
     due: Vec<u64>,
 }
 
-struct Mailbag {
-    sender: mpsc::UnboundedSender<Event>,
-    events: mpsc::UnboundedReceiver<Event>,
-}
-
 pub(super) struct Effects {
     pool: Name,
     link: Link,
@@ -59,8 +52,7 @@ pub(super) struct Effects {
     fetches: Channel,
     inlets: BTreeMap<Source, Inlet>,
     subscriptions: BTreeMap<Source, Subscription>,
-    outcomes: Mailbag,
-    arrivals: Mailbag,
+    inflow: Inflow,
     pending: FuturesUnordered<Pending>,
     /// An outlet's confirms must reach the owner in order.
     forwards: FuturesOrdered<Pending>,
@@ -79,10 +71,6 @@ impl Effects {
         journal: &Channel,
         found: &Found,
     ) -> amqp::Result<Self> {
-        let mailbag = || {
-            let (sender, events) = mpsc::unbounded_channel();
-            Mailbag { sender, events }
-        };
         let mut effects = Self {
             pool: pool.clone(),
             link: link.clone(),
@@ -91,8 +79,7 @@ impl Effects {
             fetches: link.consuming.channel().await?,
             inlets: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
-            outcomes: mailbag(),
-            arrivals: mailbag(),
+            inflow: Inflow::default(),
             pending: FuturesUnordered::new(),
             forwards: FuturesOrdered::new(),
             young: HashMap::new(),
@@ -120,7 +107,7 @@ impl Effects {
                 biased;
                 Some(input) = self.forwards.next() => return input,
                 Some(input) = self.pending.next() => return input,
-                event = either(&mut self.outcomes, &mut self.arrivals, takes_tasks) => event,
+                event = self.inflow.next(takes_tasks) => event,
                 () = until(self.acks_from) => {
                     self.acks_from = None;
                     self.send_acks();
@@ -267,9 +254,7 @@ impl Effects {
         if let Some(subscription) = self.subscriptions.get(&source) {
             return subscription.set_prefetch(Some(prefetch));
         }
-        let events = if subscription::is_gated(&source) { &self.arrivals } else { &self.outcomes }
-            .sender
-            .clone();
+        let events = self.inflow.sender_for(&source);
         self.subscriptions.insert(
             source.clone(),
             Subscription::start(&self.link, source, queue, prefetch, events),
@@ -300,20 +285,12 @@ impl Effects {
             sleep_until(settled).await;
             self.send_acks();
         }
-        // A subscription may have opened a channel that is still in its mailbag; dropping closes that.
-        drop((self.arrivals, self.outcomes));
+        // A subscription may have opened a channel that is still in the inflow; dropping closes that.
+        drop(self.inflow);
         self.inlets.remove(&Source::Journal);
         let inlets =
             join_all(self.inlets.values().map(|inlet| inlet.acks.channel().close_after_acks()));
         tokio::join!(inlets, self.foreign.close());
-    }
-}
-
-/// Picks at random when both have something, so that neither can starve the other.
-async fn either(outcomes: &mut Mailbag, arrivals: &mut Mailbag, takes_tasks: bool) -> Event {
-    tokio::select! {
-        Some(event) = outcomes.events.recv() => event,
-        Some(event) = arrivals.events.recv(), if takes_tasks => event,
     }
 }
 

@@ -4,6 +4,7 @@ mod archive;
 mod clock;
 mod commands;
 mod effects;
+mod inflow;
 mod journal;
 mod kafka_sources;
 mod link;
