@@ -1,19 +1,37 @@
-//! A pool whose lanes confirm nothing, as when they have lost their majority.
+//! Queues that confirm nothing, as when they have lost their majority.
+
+use std::collections::BTreeSet;
 
 use lapin::BasicProperties;
 use tds_dev_broker::{Options, PrivateBroker};
 
-use crate::support::{System, Task, eventually_some, text};
+use crate::support::{Dispatcher, PlainClient, System, Task, eventually, eventually_some, text};
 
-const POOLS: &str =
-    "pools.stuck = { prefetch_count = 1000, max_in_memory = 100 }\npools.sound = {}";
-const SOURCE: &str = "queue_sources = [{ queue = 'backlog', pool = 'stuck', domain = 'acme' }]";
-const SUSPEND_LANES: &str = "[sys:suspend(amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list(), \
-    {resource, _, _, <<\"tds.lane.stuck.\", _/binary>>} <- [amqqueue:get_name(Q)]].";
+/// Applies `sys:suspend` or `sys:resume` to the queues whose names start so.
+async fn control(broker: &mut PrivateBroker, verb: &str, prefix: &str) {
+    let program = format!(
+        "[sys:{verb}(amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list(), \
+         {{resource, _, _, <<\"{prefix}\", _/binary>>}} <- [amqqueue:get_name(Q)]]."
+    );
+    assert!(broker.ctl(&["eval", &program]).await.unwrap().contains("ok"));
+}
 
-/// Sends it this many MiB, and keeps another pool at work until it gives up. Returns the log's
-/// line about that.
+async fn round_trip(client: &mut PlainClient, pool: &str) {
+    let id = client.submit(Task::new(&format!("other.{pool}.default"), "")).await;
+    assert_eq!(client.result_of(&id).await.status, "completed");
+}
+
+fn assert_taken_once(dispatcher: &Dispatcher, pool: &str) {
+    let log = dispatcher.log();
+    assert_eq!(log.matches(&format!("took the pool pool={pool}")).count(), 1, "{log}");
+}
+
+/// Sends this many MiB to a pool with stuck lanes, and keeps another pool at work until the first
+/// gives up. Returns the log's line about that.
 async fn gives_up_alone(backlog_mib: usize) -> String {
+    const POOLS: &str =
+        "pools.stuck = { prefetch_count = 1000, max_in_memory = 100 }\npools.sound = {}";
+    const SOURCE: &str = "queue_sources = [{ queue = 'backlog', pool = 'stuck', domain = 'acme' }]";
     let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
     let system = System::on(&broker).await;
     let mut client = system.client("web").await;
@@ -25,21 +43,19 @@ async fn gives_up_alone(backlog_mib: usize) -> String {
     let dispatcher = system.serve(POOLS).await;
     let _worker = system.worker("sound", 1).await.echo();
     dispatcher.wait_for_log_times("took the pool", 2).await;
-    broker.ctl(&["eval", SUSPEND_LANES]).await.unwrap();
+    control(&mut broker, "suspend", "tds.lane.stuck.").await;
     dispatcher.rewrite_config(&format!("{POOLS}\n{SOURCE}"));
 
     eventually_some("the stuck pool to give up", async || {
-        client.submit(Task::new("acme.sound.default", "")).await;
-        assert_eq!(client.result().await.status, "completed");
-        let log = dispatcher.log();
-        assert_eq!(log.matches("took the pool pool=sound").count(), 1, "{log}");
-        log.lines().find(|line| line.contains("the pool has stopped")).map(str::to_owned)
+        round_trip(&mut client, "sound").await;
+        assert_taken_once(&dispatcher, "sound");
+        dispatcher.log().lines().find(|it| it.contains("the pool has stopped")).map(str::to_owned)
     })
     .await
 }
 
 #[tokio::test]
-async fn its_new_tasks_are_set_aside_and_it_waits_out_its_deadline() {
+async fn a_pool_with_stuck_lanes_sets_its_new_tasks_aside_and_waits_out_its_deadline() {
     let error = gives_up_alone(40).await;
     assert!(error.contains("pool=stuck") && error.contains("confirming a message"), "{error}");
 }
@@ -48,4 +64,39 @@ async fn its_new_tasks_are_set_aside_and_it_waits_out_its_deadline() {
 async fn with_too_many_to_set_aside_it_gives_up_before_the_connection_is_lost() {
     let error = gives_up_alone(120).await;
     assert!(error.contains("pool=stuck") && error.contains("putting new tasks away"), "{error}");
+}
+
+#[tokio::test]
+async fn a_stuck_result_queue_stops_no_pool_client_or_router_and_gets_its_results_later() {
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let dispatcher = system.serve("[pools.shared]\n[pools.sound]").await;
+    let _workers =
+        (system.worker("shared", 50).await.echo(), system.worker("sound", 1).await.echo());
+    let mut stuck = PlainClient::with_queue(system.url(), "tds.results.stuck").await;
+    stuck.amqp.declare(&stuck.result_queue, &[("x-queue-type", text("quorum"))]).await;
+    let mut other = system.client("other").await;
+    let first = stuck.submit(Task::new("acme.shared.default", "")).await;
+    eventually("a result", async || stuck.amqp.depth(&stuck.result_queue).await == Some(1)).await;
+    control(&mut broker, "suspend", "tds.results.stuck").await;
+
+    // More than the broker reads on one channel before it stops reading the whole connection.
+    let tasks = (0..1000).map(|_| Task::new("acme.shared.default", ""));
+    let mut owed = BTreeSet::from_iter(stuck.submit_many(tasks).await.into_iter().chain([first]));
+    stuck.submit(Task::new("no pool", "")).await;
+    // Once for the pool, and once for the router.
+    eventually("the queue to be left out", async || {
+        round_trip(&mut other, "sound").await;
+        dispatcher.log().matches("confirms nothing queue=\"tds.results.stuck\"").count() >= 2
+    })
+    .await;
+    round_trip(&mut other, "shared").await;
+    other.submit(Task::new("other.new.default", "")).await;
+    dispatcher.wait_for_log("took the pool pool=new").await;
+
+    control(&mut broker, "resume", "tds.results.stuck").await;
+    while !owed.is_empty() {
+        owed.remove(&stuck.result().await.id);
+    }
+    ["shared", "sound"].into_iter().for_each(|pool| assert_taken_once(&dispatcher, pool));
 }

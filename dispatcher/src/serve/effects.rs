@@ -10,28 +10,29 @@ use std::{
 };
 
 use futures::{
-    FutureExt, StreamExt,
+    FutureExt, StreamExt, TryFutureExt,
     future::{BoxFuture, join_all},
     stream::{FuturesOrdered, FuturesUnordered},
 };
 use tds_pool::{Found, Input, Operation, Output, Receipt, Source};
 use tds_wire::{
     Message, Name,
-    amqp::{self, Acks, Channel, Confirm, Publisher},
+    amqp::{self, Acks, Channel, Publisher},
     topology::{self, QUEUE_SETTLES},
 };
-use tokio::time::{Instant, sleep_until, timeout};
-
-use super::{
-    inflow::Inflow,
-    link::Link,
-    shared_topology,
-    subscription::{Event, Subscription, TAG_BITS},
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout},
 };
 
-/// A client's queue that has not confirmed by then is taken to have refused, so that it holds up
-/// the acknowledgements of other clients' tasks no longer.
-const RESULT_DEADLINE: Duration = Duration::from_secs(10);
+use super::{
+    arrivals::Arrivals,
+    courier::Courier,
+    link::Link,
+    shared_topology,
+    subscription::{self, Event, Subscription, TAG_BITS},
+};
+
 /// How long an owner that has failed waits for what it has sent.
 const LAST_CONFIRMS: Duration = Duration::from_secs(2);
 
@@ -46,13 +47,13 @@ struct Inlet {
 pub(super) struct Effects {
     pool: Name,
     link: Link,
-    /// For tds's own queues, and for those of others, whose troubles must stay theirs.
-    own: Publisher,
-    foreign: Publisher,
+    own: Courier,
+    foreign: Courier,
     fetches: Channel,
     inlets: BTreeMap<Source, Inlet>,
     subscriptions: BTreeMap<Source, Subscription>,
-    inflow: Inflow,
+    outcomes: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
+    pub(super) arrivals: Arrivals,
     pending: FuturesUnordered<Pending>,
     /// An outlet's confirms must reach the owner in order.
     forwards: FuturesOrdered<Pending>,
@@ -74,12 +75,13 @@ impl Effects {
         let mut effects = Self {
             pool: pool.clone(),
             link: link.clone(),
-            own,
-            foreign: link.publisher().await?,
+            own: Courier::for_own(own),
+            foreign: Courier::for_others(link).await?,
             fetches: link.consuming.channel().await?,
             inlets: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
-            inflow: Inflow::default(),
+            outcomes: mpsc::unbounded_channel(),
+            arrivals: Arrivals::default(),
             pending: FuturesUnordered::new(),
             forwards: FuturesOrdered::new(),
             young: HashMap::new(),
@@ -107,7 +109,7 @@ impl Effects {
                 biased;
                 Some(input) = self.forwards.next() => return input,
                 Some(input) = self.pending.next() => return input,
-                event = self.inflow.next(takes_tasks) => event,
+                event = either(&mut self.outcomes.1, self.arrivals.next(takes_tasks)) => event,
                 () = until(self.acks_from) => {
                     self.acks_from = None;
                     self.send_acks();
@@ -161,7 +163,7 @@ impl Effects {
             }
             Output::DeclareLane(number) => {
                 let lane = topology::lane(&self.pool, number);
-                self.link.declarations.declare(&lane).await?;
+                self.arrivals.meanwhile(self.link.declarations.declare(&lane)).await?;
                 self.note_young(vec![lane.name]);
             }
             Output::BindIntake => {
@@ -207,41 +209,16 @@ impl Effects {
                     Ok(published(Vec::new()))
                 }));
             }
-            Operation::Notice => self.pending.push(
-                self.confirm_each(&self.own, messages).map(move |it| it.map(published)).boxed(),
-            ),
-            Operation::Results(_) => self.pending.push(
-                self.confirm_each(&self.foreign, messages).map(move |it| it.map(published)).boxed(),
-            ),
-            Operation::Passthrough(..) => self.forwards.push_back(
-                self.confirm_each(&self.foreign, messages).map(move |it| it.map(published)).boxed(),
-            ),
-        }
-    }
-
-    fn confirm_each(
-        &self,
-        publisher: &Publisher,
-        messages: Vec<Message>,
-    ) -> impl Future<Output = amqp::Result<Vec<Confirm>>> + use<> {
-        let sent: Vec<_> = messages.into_iter().map(|message| publisher.publish(message)).collect();
-        let link = self.link.clone();
-        async move {
-            let (mut confirms, mut sent) = (Vec::with_capacity(sent.len()), sent.into_iter());
-            let in_order = async {
-                for confirm in sent.by_ref() {
-                    confirms.push(confirm.await?);
-                }
-                Ok(())
-            };
-            match link.patiently_within(RESULT_DEADLINE, in_order).await {
-                Err(amqp::Error::Timeout(_)) => confirms.push(Confirm::Refused),
-                other => other?,
+            Operation::Notice => {
+                let confirms = self.link.patiently(self.own.confirm_each(messages));
+                self.pending.push(confirms.map_ok(published).boxed());
             }
-            for late in sent {
-                confirms.push(late.now_or_never().unwrap_or(Ok(Confirm::Refused))?);
+            Operation::Results(_) => {
+                self.pending.push(self.foreign.confirm_each(messages).map_ok(published).boxed())
             }
-            Ok(confirms)
+            Operation::Passthrough(..) => self
+                .forwards
+                .push_back(self.foreign.confirm_each(messages).map_ok(published).boxed()),
         }
     }
 
@@ -254,7 +231,10 @@ impl Effects {
         if let Some(subscription) = self.subscriptions.get(&source) {
             return subscription.set_prefetch(Some(prefetch));
         }
-        let events = self.inflow.sender_for(&source);
+        let events = match subscription::is_gated(&source) {
+            true => self.arrivals.sender.clone(),
+            false => self.outcomes.0.clone(),
+        };
         self.subscriptions.insert(
             source.clone(),
             Subscription::start(&self.link, source, queue, prefetch, events),
@@ -278,6 +258,7 @@ impl Effects {
     /// Closes all but the journal's channel, whose closing passes the pool on.
     pub(super) async fn close(mut self, released: bool) {
         self.subscriptions.clear();
+        self.arrivals = Arrivals::default();
         if !released {
             let _ = timeout(LAST_CONFIRMS, self.pending.by_ref().count()).await;
         }
@@ -285,12 +266,21 @@ impl Effects {
             sleep_until(settled).await;
             self.send_acks();
         }
-        // A subscription may have opened a channel that is still in the inflow; dropping closes that.
-        drop(self.inflow);
+        // A subscription may have opened a channel that is still among these; dropping closes that.
+        drop((self.outcomes, self.foreign));
         self.inlets.remove(&Source::Journal);
-        let inlets =
-            join_all(self.inlets.values().map(|inlet| inlet.acks.channel().close_after_acks()));
-        tokio::join!(inlets, self.foreign.close());
+        join_all(self.inlets.values().map(|inlet| inlet.acks.channel().close_after_acks())).await;
+    }
+}
+
+/// Picks at random when both have something, so that neither can starve the other.
+async fn either(
+    outcomes: &mut mpsc::UnboundedReceiver<Event>,
+    arrival: impl Future<Output = Event>,
+) -> Event {
+    tokio::select! {
+        Some(event) = outcomes.recv() => event,
+        event = arrival => event,
     }
 }
 

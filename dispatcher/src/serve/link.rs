@@ -85,20 +85,12 @@ impl Link {
         &self,
         call: F,
     ) -> impl Future<Output = amqp::Result<T>> + use<T, F> {
-        self.patiently_within(DEADLINE, call)
-    }
-
-    pub(super) fn patiently_within<T, F: Future<Output = amqp::Result<T>>>(
-        &self,
-        deadline: Duration,
-        call: F,
-    ) -> impl Future<Output = amqp::Result<T>> + use<T, F> {
         let publishing = self.publishing.clone();
         async move {
             let mut call = std::pin::pin!(call);
             let mut was_blocked = false;
             loop {
-                if let Ok(answer) = tokio::time::timeout(deadline, &mut call).await {
+                if let Ok(answer) = tokio::time::timeout(DEADLINE, &mut call).await {
                     return answer;
                 }
                 // The round in which the alarm ended was not a whole one.

@@ -1,10 +1,11 @@
 //! The dispatcher process. The logic of a pool is in `tds-pool`; this carries it out on a broker.
 
 mod archive;
+mod arrivals;
 mod clock;
 mod commands;
+mod courier;
 mod effects;
-mod inflow;
 mod journal;
 mod kafka_sources;
 mod link;

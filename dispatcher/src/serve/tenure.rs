@@ -185,7 +185,8 @@ impl<'a> Tenure<'a> {
             self.leave();
         } else if settings != *self.settings {
             let queues = tds_pool::queues(&self.task.pool, &settings);
-            self.effects.note_young(self.task.declare(queues).await?);
+            let young = self.effects.arrivals.meanwhile(self.task.declare(queues)).await?;
+            self.effects.note_young(young);
             self.settings = Arc::new(settings);
             self.handle(Input::Settings(self.settings.clone()))?;
         }

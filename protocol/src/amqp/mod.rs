@@ -27,7 +27,7 @@ pub use connection::Connection;
 pub use consumer::Consumer;
 pub use error::{Error, Result};
 pub use gate::{Gate, GatePass};
-pub use publisher::{Confirm, Publisher};
+pub use publisher::{Confirm, Publisher, all_stored};
 pub use urls::{BrokerUrls, InvalidUrl, ToBrokerUrls};
 
 /// Long enough for a quorum queue to elect a leader on a loaded cluster.

@@ -44,18 +44,9 @@ impl Publisher {
         &self,
         messages: Vec<Message>,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        let publish = |message: Message| (message.routing_key.clone(), self.publish(message));
-        let sent: Vec<_> = messages.into_iter().map(publish).collect();
-        async move {
-            for (key, confirm) in sent {
-                match confirm.await? {
-                    Confirm::Stored => {}
-                    Confirm::Returned => return Err(Error::Unroutable(key)),
-                    Confirm::Refused => return Err(Error::Refused(key)),
-                }
-            }
-            Ok(())
-        }
+        all_stored(
+            messages.into_iter().map(|it| (it.routing_key.clone(), self.publish(it))).collect(),
+        )
     }
 
     /// The broker's answer, within the usual deadline.
@@ -102,4 +93,16 @@ impl Publisher {
     pub async fn close(&self) {
         self.channel.close().await;
     }
+}
+
+/// Fails unless queues have all these messages, each of which is given by its routing key.
+pub async fn all_stored(sent: Vec<(String, impl Future<Output = Result<Confirm>>)>) -> Result<()> {
+    for (key, confirm) in sent {
+        match confirm.await? {
+            Confirm::Stored => {}
+            Confirm::Returned => return Err(Error::Unroutable(key)),
+            Confirm::Refused => return Err(Error::Refused(key)),
+        }
+    }
+    Ok(())
 }

@@ -16,14 +16,15 @@ use tds_wire::{
     topology,
 };
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
-use self::round::Round;
 use super::{
     Process,
+    arrivals::Arrivals,
+    courier::Courier,
     link::Link,
     subscription::{Event, Subscription},
 };
@@ -56,13 +57,19 @@ pub(super) async fn run(
     let keep_routing = async |queue: String, origin: Origin<'static>| {
         let mut backoff = Backoff::default();
         while !stop.is_cancelled() {
-            let (sender, mut events) = mpsc::unbounded_channel();
-            let subscription =
-                Subscription::start(&link, Source::Intake, queue.clone(), PREFETCH, sender);
+            let mut arrivals = Arrivals::default();
+            let subscription = Subscription::start(
+                &link,
+                Source::Intake,
+                queue.clone(),
+                PREFETCH,
+                arrivals.sender.clone(),
+            );
             let mut acks = None;
             let routing = async {
-                let mut router = Router::open(&process, &link, &pools, origin).await?;
-                router.route_all(&subscription, &mut events, &mut acks, &stop).await
+                let mut router =
+                    arrivals.meanwhile(Router::open(&process, &link, &pools, origin)).await?;
+                router.route_all(&subscription, &mut arrivals, &mut acks, &stop).await
             };
             if let Err(error) = routing.await {
                 if link.is_open() {
@@ -71,7 +78,7 @@ pub(super) async fn run(
                 link.repair.notify_one();
                 // Still subscribed, because a router's queue with no consumer means a node that
                 // is cut off. What it delivers meanwhile must not hold the gate shut.
-                drop(events);
+                drop(arrivals);
                 stop.run_until_cancelled(backoff.pause()).await;
             }
             if let Some(acks) = acks {
@@ -90,7 +97,9 @@ struct Router<'a> {
     link: &'a Link,
     registered: &'a watch::Receiver<BTreeSet<Name>>,
     origin: Origin<'static>,
-    publisher: Publisher,
+    registrar: Publisher,
+    own: Courier,
+    foreign: Courier,
     random: StdRng,
     /// The pools whose queues this router has seen to. The registry may not show them yet.
     prepared: BTreeMap<Name, Instant>,
@@ -105,20 +114,33 @@ impl<'a> Router<'a> {
         registered: &'a watch::Receiver<BTreeSet<Name>>,
         origin: Origin<'static>,
     ) -> amqp::Result<Self> {
-        let publisher = link.publisher().await?;
+        let registrar = link.publisher().await?;
+        let (own, foreign) =
+            (Courier::for_own(registrar.clone()), Courier::for_others(link).await?);
         let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
-        Ok(Self { process, link, registered, origin, publisher, random, prepared, settled })
+        Ok(Self {
+            process,
+            link,
+            registered,
+            origin,
+            registrar,
+            own,
+            foreign,
+            random,
+            prepared,
+            settled,
+        })
     }
 
     async fn route_all(
         &mut self,
         subscription: &Subscription,
-        events: &mut mpsc::UnboundedReceiver<Event>,
+        arrivals: &mut Arrivals,
         acks: &mut Option<Acks>,
         stop: &CancellationToken,
     ) -> amqp::Result<()> {
         let mut unacked: VecDeque<(Instant, Vec<u64>)> = VecDeque::new();
-        let (mut batch, mut stopping, mut unsubscribed) = (Vec::new(), false, false);
+        let (mut stopping, mut unsubscribed) = (false, false);
         while !(unsubscribed && unacked.is_empty()) {
             let next_ack = unacked.front().map(|(settled, _)| *settled);
             tokio::select! {
@@ -129,21 +151,22 @@ impl<'a> Router<'a> {
                 () = sleep_until(next_ack.unwrap_or(self.settled)), if next_ack.is_some() => {
                     acks.iter_mut().zip(unacked.pop_front()).for_each(|(acks, (_, mut tags))| acks.send(&mut tags));
                 }
-                _ = events.recv_many(&mut batch, MOST_AT_ONCE) => {
-                    let (mut round, mut tags, mut passes) = (Round::default(), Vec::new(), Vec::new());
-                    for event in batch.drain(..) {
+                first = arrivals.next(true) => {
+                    let (mut messages, mut tags) = (Vec::new(), Vec::new());
+                    let at_hand = std::iter::from_fn(|| arrivals.at_hand()).take(MOST_AT_ONCE);
+                    // Collected first, because each pass that is dropped lets more arrive.
+                    for event in [first].into_iter().chain(at_hand).collect::<Vec<_>>() {
                         match event {
                             Event::Opened(_, _, channel) => *acks = Some(Acks::new(channel)),
                             Event::Unsubscribed(_) => unsubscribed = true,
                             Event::Failed(error) => return Err(error),
-                            Event::Delivered(_, delivery, pass) => {
-                                self.route(&delivery.message, &mut round).await?;
+                            Event::Delivered(_, delivery, _pass) => {
                                 tags.push(delivery.tag);
-                                passes.push(pass);
+                                messages.push(delivery.message);
                             }
                         }
                     }
-                    self.publish(round).await?;
+                    arrivals.meanwhile(self.make_round(messages)).await?;
                     unacked.push_back((self.settled, tags));
                 }
             }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
 use tds_config::PoolSettings;
 use tds_pool::admission::Admission;
 use tds_wire::{
@@ -19,7 +18,7 @@ use crate::serve::clock::utc_now;
 
 /// What one round of deliveries turns into.
 #[derive(Default)]
-pub(super) struct Round {
+struct Round {
     inboxes: BTreeMap<Name, (PoolSettings, Packs)>,
     dead_letters: Vec<Message>,
     results: Vec<Message>,
@@ -36,7 +35,15 @@ impl Round {
 }
 
 impl Router<'_> {
-    pub(super) async fn route(&mut self, message: &Message, round: &mut Round) -> amqp::Result<()> {
+    pub(super) async fn make_round(&mut self, messages: Vec<Message>) -> amqp::Result<()> {
+        let mut round = Round::default();
+        for message in messages {
+            self.route(&message, &mut round).await?;
+        }
+        self.publish(round).await
+    }
+
+    async fn route(&mut self, message: &Message, round: &mut Round) -> amqp::Result<()> {
         if message.exchange == topology::DUE {
             return self.route_due(message, round).await;
         }
@@ -114,7 +121,7 @@ impl Router<'_> {
     }
 
     async fn register(&mut self, pool: Name) -> amqp::Result<Name> {
-        Entry::Created(pool.clone()).append(&self.publisher).await?;
+        Entry::Created(pool.clone()).append(&self.registrar).await?;
         self.prepared.remove(&pool);
         Ok(pool)
     }
@@ -165,7 +172,7 @@ impl Router<'_> {
             .extend(rejection.into_result().map(|(queue, result)| result.into_plain(queue)));
     }
 
-    pub(super) async fn publish(
+    async fn publish(
         &mut self,
         Round { inboxes, dead_letters, results }: Round,
     ) -> amqp::Result<()> {
@@ -176,12 +183,10 @@ impl Router<'_> {
                 .into_iter()
                 .map(move |body| Message::to_queue(&inbox, pack::properties(), body))
         });
-        let stored = self.publisher.store_all(packs.chain(dead_letters).collect());
-        let answered =
-            try_join_all(results.into_iter().map(|result| self.publisher.publish(result)));
-        self.link.patiently(stored).await?;
-        // The dead letters are safe, and a client's queue that does not answer must not stop the router.
-        let _ = tokio::time::timeout(QUEUE_SETTLES, answered).await;
+        let stored = self.own.store_all(packs.chain(dead_letters).collect());
+        // The dead letters are the record, so a result that its queue refuses is not offered again.
+        let answered = self.foreign.confirm_each(results);
+        tokio::try_join!(self.link.patiently(stored), answered)?;
         Ok(())
     }
 }
