@@ -12,7 +12,7 @@ use tds_wire::{
 };
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,8 +21,10 @@ use super::link::Link;
 /// How far a channel may get ahead of its oldest unconfirmed message. With more, RabbitMQ's flow
 /// control can stop reading the whole connection, which all pools share, and it tells nobody.
 const WINDOW: u64 = 200;
-/// Someone else's queue that has not confirmed after this many seconds is taken to have refused.
+/// A result queue that has not confirmed after this many seconds is taken to have refused.
 const PATIENCE_SECS: u32 = 10;
+/// Time for a sound queue to pass its trial, before it misses any more messages.
+const TRIAL: Duration = Duration::from_millis(500);
 /// Each takes a channel.
 const MAX_LEFT_OUT: usize = 32;
 
@@ -35,14 +37,14 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    /// For tds's own queues. The caller must have a deadline.
-    pub(super) fn for_own(publisher: Publisher) -> Self {
+    /// It waits for each confirm, however long that takes.
+    pub(super) fn new(publisher: Publisher) -> Self {
         Self::start(publisher, None)
     }
 
-    /// For the queues of others, whose troubles must stay theirs. A queue that confirms nothing is
+    /// For the queues of clients, whose troubles must stay theirs. A queue that confirms nothing is
     /// left out: its messages count as refused until it has taken one on a channel of its own.
-    pub(super) async fn for_others(link: &Link) -> amqp::Result<Self> {
+    pub(super) async fn for_results(link: &Link) -> amqp::Result<Self> {
         Ok(Self::start(link.publisher().await?, Some(link.clone())))
     }
 
@@ -87,10 +89,10 @@ impl Courier {
 
 struct Rounds {
     publisher: Publisher,
-    /// Only for the queues of others.
+    /// Only for results.
     link: Option<Link>,
     sent: u64,
-    /// By number, each with a copy if it is for someone else's queue.
+    /// By number, each with a copy if it is a result.
     unconfirmed: BTreeMap<u64, (Option<Message>, Answer)>,
     confirms: FuturesUnordered<BoxFuture<'static, (u64, amqp::Result<Confirm>)>>,
     /// By queue. Each task ends when its queue works again.
@@ -158,6 +160,7 @@ impl Rounds {
             }
         }
         self.publisher = link.publisher().await?;
+        sleep(TRIAL).await;
         Ok(())
     }
 }

@@ -48,6 +48,7 @@ pub(super) struct Effects {
     pool: Name,
     link: Link,
     own: Courier,
+    /// For results, or for the forwards of a passthrough pool.
     foreign: Courier,
     fetches: Channel,
     inlets: BTreeMap<Source, Inlet>,
@@ -71,12 +72,16 @@ impl Effects {
         own: Publisher,
         journal: &Channel,
         found: &Found,
+        is_passthrough: bool,
     ) -> amqp::Result<Self> {
         let mut effects = Self {
             pool: pool.clone(),
             link: link.clone(),
-            own: Courier::for_own(own),
-            foreign: Courier::for_others(link).await?,
+            own: Courier::new(own),
+            foreign: match is_passthrough {
+                true => Courier::new(link.publisher().await?),
+                false => Courier::for_results(link).await?,
+            },
             fetches: link.consuming.channel().await?,
             inlets: BTreeMap::new(),
             subscriptions: BTreeMap::new(),

@@ -190,13 +190,21 @@ impl PoolTask {
     ) -> anyhow::Result<()> {
         let settings = Arc::new(self.process.config.borrow_and_update().pool(&self.pool));
         let mut queues = tds_pool::queues(&self.pool, &settings);
+        let is_passthrough = settings.passthrough_queue.is_some();
         let mut retired = recovery.worker_queues();
-        retired.retain(|queue| settings.passthrough_queue.is_none() && !queues.contains(queue));
+        retired.retain(|queue| !is_passthrough && !queues.contains(queue));
         queues.append(&mut retired);
         let found =
             Found { missing: self.declare(queues).await?, lanes: self.count_lanes().await? };
-        let effects =
-            Effects::open(&self.pool, &self.link, publisher, &journal.channel, &found).await?;
+        let effects = Effects::open(
+            &self.pool,
+            &self.link,
+            publisher,
+            &journal.channel,
+            &found,
+            is_passthrough,
+        )
+        .await?;
         journal.litter.clear();
         let mut owner = Owner::new(recovery, settings.clone(), &found, clock.now());
         self.process.observer.set_pool_trouble(&self.pool, None);

@@ -115,8 +115,7 @@ impl<'a> Router<'a> {
         origin: Origin<'static>,
     ) -> amqp::Result<Self> {
         let registrar = link.publisher().await?;
-        let (own, foreign) =
-            (Courier::for_own(registrar.clone()), Courier::for_others(link).await?);
+        let (own, foreign) = (Courier::new(registrar.clone()), Courier::for_results(link).await?);
         let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
         Ok(Self {
             process,

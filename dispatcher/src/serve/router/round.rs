@@ -184,9 +184,10 @@ impl Router<'_> {
                 .map(move |body| Message::to_queue(&inbox, pack::properties(), body))
         });
         let stored = self.own.store_all(packs.chain(dead_letters).collect());
-        // The dead letters are the record, so a result that its queue refuses is not offered again.
         let answered = self.foreign.confirm_each(results);
-        tokio::try_join!(self.link.patiently(stored), answered)?;
+        self.link.patiently(stored).await?;
+        // The dead letters are safe, and a client's queue that does not answer must not stop the router.
+        tokio::time::timeout(QUEUE_SETTLES, answered).await.ok().transpose()?;
         Ok(())
     }
 }
