@@ -13,6 +13,7 @@ mod amqp;
 mod client;
 mod dispatcher;
 mod examples;
+mod lingering;
 mod metrics;
 mod process;
 mod starts;

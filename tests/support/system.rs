@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tds_dev_broker::{Broker, Endpoint, Vhost};
+use tds_dev_broker::{Broker, Endpoint};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
+use super::lingering::Lingering;
 use super::{Amqp, Dispatcher, Output, PlainClient, PlainWorker, Process};
 
 static SHARED_BROKER: OnceCell<Broker> = OnceCell::const_new();
@@ -12,7 +13,7 @@ static SHARED_BROKER: OnceCell<Broker> = OnceCell::const_new();
 /// One test's world: a virtual host, a directory, and ways to start things in them.
 /// Declare it before what it starts, so that it is dropped last.
 pub(crate) struct System {
-    pub(crate) vhost: Vhost,
+    pub(crate) vhost: Lingering,
     directory: TempDir,
 }
 
@@ -20,13 +21,16 @@ impl System {
     /// On the broker that all tests share: `TDS_BROKER`, or one started on first use.
     pub(crate) async fn new() -> Self {
         let start = async || Broker::start().await.unwrap_or_else(|error| panic!("{error}"));
-        Self::on(SHARED_BROKER.get_or_init(start).await).await
+        let mut system = Self::on(SHARED_BROKER.get_or_init(start).await).await;
+        // The last ones are never deleted, which will do only on a broker that ends with the tests.
+        system.vhost.lingers = std::env::var_os("TDS_BROKER").is_none();
+        system
     }
 
     /// On a `PrivateBroker` or a `Cluster`, for a test that does harm to it.
     pub(crate) async fn on(broker: &Endpoint) -> Self {
         let vhost = broker.vhost().await.unwrap_or_else(|error| panic!("{error}"));
-        Self { vhost, directory: tempfile::tempdir().unwrap() }
+        Self { vhost: Lingering::new(vhost), directory: tempfile::tempdir().unwrap() }
     }
 
     pub(crate) fn url(&self) -> &str {
