@@ -5,7 +5,7 @@ use lapin::BasicProperties;
 use serde_json::Value;
 
 use super::load::Load;
-use crate::support::{Metrics, System, Task, eventually};
+use crate::support::{Metrics, Outcome, System, Task, eventually};
 
 /// Deletes one of `queues` or `exchanges`, and waits until it is back.
 async fn delete(system: &System, kind: &str, name: &str) {
@@ -70,6 +70,32 @@ async fn a_task_outlives_the_queue_of_a_group_that_is_no_longer_configured() {
     let _worker = system.worker("work", 1).await.echo();
     let result = client.result().await;
     assert_eq!((result.id, result.status.as_str()), (id, "completed"));
+}
+
+#[tokio::test]
+async fn a_deleted_outcome_is_not_awaited_when_the_one_who_found_it_gone_never_became_the_owner() {
+    let system = System::new().await;
+    let mut first = system.serve("[pools.work]").await;
+    let (mut client, mut worker) = (system.client("web").await, system.worker("work", 1).await);
+    let id = client.submit(Task::new("acme.work.default", "")).await;
+    let running = worker.next().await;
+    first.terminate().await.success();
+    running.finish(Outcome::completed("")).await;
+    for queue in ["tds.outcomes.work", "tds.lane.work.1"] {
+        system.vhost.management().delete(&["queues", system.vhost.name(), queue]).await.unwrap();
+    }
+    // It is declared after the outcomes queue, and stops the pool from being taken.
+    client.amqp.declare("tds.lane.work.1", &[]).await;
+
+    let second = system.serve("").await;
+    second.wait_for_log("inequivalent arg").await;
+    eventually("a new outcomes queue", async || {
+        client.amqp.depth("tds.outcomes.work").await.is_some()
+    })
+    .await;
+    delete(&system, "queues", "tds.lane.work.1").await;
+    let _worker = worker.echo();
+    assert_eq!(client.result().await.id, id);
 }
 
 #[tokio::test]

@@ -188,6 +188,11 @@ impl PoolTask {
         publisher: Publisher,
         clock: Clock,
     ) -> anyhow::Result<()> {
+        for (queue, note) in recovery.relied_on() {
+            if self.link.declarations.probe(&queue).await?.is_none() {
+                return Ok(self.link.patiently(publisher.store_all(vec![note])).await?);
+            }
+        }
         let settings = Arc::new(self.process.config.borrow_and_update().pool(&self.pool));
         let mut queues = tds_pool::queues(&self.pool, &settings);
         let is_passthrough = settings.passthrough_queue.is_some();

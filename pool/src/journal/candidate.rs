@@ -27,6 +27,7 @@ pub struct Candidate {
     tags: Vec<u64>,
     litter: Vec<u64>,
     last_knock: Option<u64>,
+    missing: Vec<Bytes>,
     at_end: bool,
 }
 
@@ -41,6 +42,8 @@ pub struct Recovery {
     pub(crate) pool: Name,
     pub(crate) owner: u64,
     pub(crate) epoch: u64,
+    /// The names of queues that a candidate before this one found deleted.
+    pub(crate) missing: Vec<Bytes>,
 }
 
 impl Recovery {
@@ -49,6 +52,21 @@ impl Recovery {
         let runs = self.contents.tasks.values().filter_map(|task| task.run.as_ref());
         let groups: BTreeSet<Name> = runs.filter_map(|run| Name::new(&run.group).ok()).collect();
         groups.iter().flat_map(|group| topology::worker_queues(&self.pool, group)).collect()
+    }
+
+    /// The queues in which those tasks or their outcomes should be, each with a note for the journal.
+    /// If one is missing, store its note and stand again before declaring it. Otherwise a crash
+    /// could leave the next owner waiting for outcomes that went with the old queue.
+    pub fn relied_on(&self) -> Vec<(String, Message)> {
+        let mut queues = self.worker_queues();
+        if !queues.is_empty() {
+            queues.push(topology::outcomes(&self.pool));
+        }
+        let unnoted =
+            queues.into_iter().filter(|queue| !self.missing.iter().any(|it| *it == queue.name));
+        unnoted
+            .map(|it| (it.name.clone(), Label::Missing.message(&self.pool, it.name.into())))
+            .collect()
     }
 }
 
@@ -59,8 +77,23 @@ impl Candidate {
     /// `owner` must be random. Publish the message once subscribed.
     pub fn new(pool: Name, owner: u64) -> (Self, Message) {
         let knock = Label::Knock.message(&pool, Bytes::new());
-        let (received, entries, claims, tags, litter, last_knock, at_end) = Default::default();
-        (Self { pool, owner, received, entries, claims, tags, litter, last_knock, at_end }, knock)
+        let (received, entries, claims, tags, litter, last_knock, missing, at_end) =
+            Default::default();
+        (
+            Self {
+                pool,
+                owner,
+                received,
+                entries,
+                claims,
+                tags,
+                litter,
+                last_knock,
+                missing,
+                at_end,
+            },
+            knock,
+        )
     }
 
     /// Reads one delivery, and may return a message to publish.
@@ -88,6 +121,7 @@ impl Candidate {
                 }
             }
             Some(Label::Knock) => self.litter.extend(self.last_knock.replace(delivery.tag)),
+            Some(Label::Missing) => self.missing.push(delivery.message.body.clone()),
             _ => {}
         }
         let is_first = self.received.is_none();
@@ -124,6 +158,7 @@ impl Candidate {
             contents: Contents::replay(self.entries),
             received: self.received.unwrap_or(0),
             tags: self.tags,
+            missing: self.missing,
             pool: self.pool,
             owner: self.owner,
         }

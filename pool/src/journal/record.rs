@@ -16,6 +16,8 @@ pub(super) enum Label {
     Claim {
         owner: u64,
     },
+    /// The body names a queue that was found deleted, and is about to be declared again.
+    Missing,
     Tick {
         owner: u64,
         sent: u64,
@@ -34,6 +36,7 @@ impl Label {
         let (owner, number) = (owner.parse().ok()?, number.parse().ok()?);
         match properties.kind.as_deref()? {
             "knock" => Some(Self::Knock),
+            "missing" => Some(Self::Missing),
             "claim" => Some(Self::Claim { owner }),
             "tick" => Some(Self::Tick { owner, sent: number }),
             "entry" => Some(Self::Entry { owner, number }),
@@ -44,6 +47,7 @@ impl Label {
     pub(super) fn message(self, pool: &str, body: Bytes) -> Message {
         let (kind, owner, number) = match self {
             Self::Knock => ("knock", 0, 0),
+            Self::Missing => ("missing", 0, 0),
             Self::Claim { owner } => ("claim", owner, 0),
             Self::Tick { owner, sent } => ("tick", owner, sent),
             Self::Entry { owner, number } => ("entry", owner, number),

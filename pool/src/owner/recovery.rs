@@ -62,8 +62,10 @@ impl Owner {
         now: Micros,
     ) -> Self {
         let journal = Writer::new(&recovery);
-        let Recovery { contents, pool, owner: seed, .. } = recovery;
-        let is_missing = |queue: &str| found.missing.iter().any(|missing| missing == queue);
+        let Recovery { contents, pool, owner: seed, missing: noted, .. } = recovery;
+        let is_missing = |queue: &str| {
+            found.missing.iter().any(|it| it == queue) || noted.iter().any(|it| it == queue)
+        };
         let opened = contents.pool.opened && !is_missing(&topology::intake(&pool).name);
         let spent = contents.pool.spent.unwrap_or_default().into();
         let mut owner = Self {
