@@ -7,7 +7,7 @@ use crate::{Endpoint, Options, PrivateBroker, Result};
 #[derive(Debug)]
 pub struct Broker {
     endpoint: Endpoint,
-    _private: Option<PrivateBroker>,
+    private: Option<PrivateBroker>,
 }
 
 impl Broker {
@@ -19,10 +19,15 @@ impl Broker {
     /// Uses the broker at `url` if one is given, and starts a private one otherwise.
     pub async fn use_or_start(url: Option<&str>) -> Result<Self> {
         if let Some(url) = url {
-            return Ok(Self { endpoint: Endpoint::new(url)?, _private: None });
+            return Ok(Self { endpoint: Endpoint::new(url)?, private: None });
         }
         let private = PrivateBroker::start(Options::default()).await?;
-        Ok(Self { endpoint: private.deref().clone(), _private: Some(private) })
+        Ok(Self { endpoint: private.deref().clone(), private: Some(private) })
+    }
+
+    /// Whether the broker ends with this value.
+    pub fn is_private(&self) -> bool {
+        self.private.is_some()
     }
 }
 

@@ -21,9 +21,10 @@ impl System {
     /// On the broker that all tests share: `TDS_BROKER`, or one started on first use.
     pub(crate) async fn new() -> Self {
         let start = async || Broker::start().await.unwrap_or_else(|error| panic!("{error}"));
-        let mut system = Self::on(SHARED_BROKER.get_or_init(start).await).await;
+        let broker = SHARED_BROKER.get_or_init(start).await;
+        let mut system = Self::on(broker).await;
         // The last ones are never deleted, which will do only on a broker that ends with the tests.
-        system.vhost.lingers = std::env::var_os("TDS_BROKER").is_none();
+        system.vhost.lingers = broker.is_private();
         system
     }
 
