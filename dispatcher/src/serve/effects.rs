@@ -53,7 +53,8 @@ pub(super) struct Effects {
     fetches: Channel,
     inlets: BTreeMap<Source, Inlet>,
     subscriptions: BTreeMap<Source, Subscription>,
-    outcomes: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
+    outcome_sender: mpsc::UnboundedSender<Event>,
+    outcomes: mpsc::UnboundedReceiver<Event>,
     pub(super) arrivals: Arrivals,
     pending: FuturesUnordered<Pending>,
     /// An outlet's confirms must reach the owner in order.
@@ -74,6 +75,7 @@ impl Effects {
         found: &Found,
         is_passthrough: bool,
     ) -> amqp::Result<Self> {
+        let (outcome_sender, outcomes) = mpsc::unbounded_channel();
         let mut effects = Self {
             pool: pool.clone(),
             link: link.clone(),
@@ -85,7 +87,8 @@ impl Effects {
             fetches: link.consuming.channel().await?,
             inlets: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
-            outcomes: mpsc::unbounded_channel(),
+            outcome_sender,
+            outcomes,
             arrivals: Arrivals::default(),
             pending: FuturesUnordered::new(),
             forwards: FuturesOrdered::new(),
@@ -114,7 +117,7 @@ impl Effects {
                 biased;
                 Some(input) = self.forwards.next() => return input,
                 Some(input) = self.pending.next() => return input,
-                event = either(&mut self.outcomes.1, self.arrivals.next(takes_tasks)) => event,
+                event = either(&mut self.outcomes, self.arrivals.next(takes_tasks)) => event,
                 () = until(self.acks_from) => {
                     self.acks_from = None;
                     self.send_acks();
@@ -238,7 +241,7 @@ impl Effects {
         }
         let events = match subscription::is_gated(&source) {
             true => self.arrivals.sender.clone(),
-            false => self.outcomes.0.clone(),
+            false => self.outcome_sender.clone(),
         };
         self.subscriptions.insert(
             source.clone(),
@@ -272,7 +275,7 @@ impl Effects {
             self.send_acks();
         }
         // A subscription may have opened a channel that is still among these; dropping closes that.
-        drop((self.outcomes, self.foreign));
+        drop((self.outcome_sender, self.outcomes, self.foreign));
         self.inlets.remove(&Source::Journal);
         join_all(self.inlets.values().map(|inlet| inlet.acks.channel().close_after_acks())).await;
     }
