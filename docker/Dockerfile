@@ -18,6 +18,7 @@ RUN mkdir -p /out/usr/lib /out/etc/ssl/certs /data \
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /out /
 COPY --from=build --chown=65532:65532 /data /var/lib/tds
+VOLUME /var/lib/tds
 USER 65532:65532
 ENV TDS_LISTEN=0.0.0.0:7420 SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 EXPOSE 7420

@@ -37,6 +37,8 @@ services:
     environment:
       # Anyone who reaches the port may look. Editing takes Grafana's own login.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
+      # Lets a domain with a quote in its name be chosen.
+      GF_FEATURE_TOGGLES_ENABLE: prometheusSpecialCharsInLabelValues
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/tds/dashboards/throughput.json
     ports:
       - 127.0.0.1:3000:3000

@@ -63,6 +63,16 @@ async fn share_reports_percentages_against_their_targets() {
 }
 
 #[tokio::test]
+async fn shapes_reports_the_chosen_rows_and_a_network_delay_holds_back_both_sides() {
+    let names = ["2ms-16-slots-plain", "2000-domains"];
+    let options = "--callers 8 --time 2s --network-delay 10ms";
+    let rows = rows(&format!("shapes --rows {} {options}", names.join(",")), &names).await;
+    assert_positive(&rows);
+    // Even a direct call crosses the network four times, so eight callers make at most 200 a second.
+    assert!(rows.iter().flat_map(figures).all(|rate| rate <= 210.0), "{rows:#?}");
+}
+
+#[tokio::test]
 async fn throughput_reports_every_comparison_with_its_ratio() {
     let names = ["sdk", "plain", "sdk-vs-packed", "sdk-100-domains", "sdk-64kib"];
     let rows = rows("throughput --time 0s --in-flight 8 --packed-in-flight 100", &names).await;
@@ -74,9 +84,36 @@ async fn throughput_reports_every_comparison_with_its_ratio() {
 }
 
 #[tokio::test]
+async fn lookup_reports_its_times_and_its_cost() {
+    let names = ["find", "find-after-failover", "peak", "no-op", "1ms"];
+    assert_positive(&rows("lookup --backlog 50 --time 0s --in-flight 100", &names).await);
+}
+
+#[tokio::test]
 async fn flood_reports_the_quiet_wait_once_the_whole_flood_has_run() {
     let arguments = "flood --connections 1 --slots 200 --run-time 5ms --backlog 20";
     assert_positive(&rows(arguments, &["sdk"]).await);
+}
+
+#[tokio::test]
+async fn hostile_reports_what_each_harm_costs_the_bystanders() {
+    let harms =
+        ["tasks", "cancels", "rejections", "expiries", "retries", "deaths", "purge", "lane"];
+    let names = harms.map(|harm| ["", "-limit", "-peak"].map(|figure| format!("{harm}{figure}")));
+    let names: Vec<_> = names.iter().flatten().map(String::as_str).collect();
+    let sizes = "--tasks 20 --time 300ms --slots 2 --limit 10";
+    let rows = rows(&format!("hostile {} {sizes}", harms.join(" ")), &names).await;
+    for [wait, limit, peak] in rows.as_chunks().0 {
+        assert_positive(&[wait.clone(), peak.clone()]);
+        assert_eq!((wait["target"].as_str(), figures(limit)[1]), (Some("<= 3x"), 10.0));
+    }
+}
+
+#[tokio::test]
+async fn hostile_reports_the_longest_wait_beside_long_tasks() {
+    let rows = rows("hostile long --time 500ms --slots 4", &["long", "long-slots"]).await;
+    assert_positive(&rows[..1]);
+    assert_eq!(figures(&rows[1])[1], 4.0);
 }
 
 #[tokio::test]
@@ -91,6 +128,19 @@ async fn limits_reports_the_rate_and_the_lateness_of_delays() {
     let rows = rows("limits --rate 50 --seconds 1 --delayed 3 --longest-delay 400ms", &names).await;
     assert_positive(&rows[..3]);
     assert_eq!((figures(&rows[0])[1], figures(&rows[1])[1]), (50.0, 55.0));
+}
+
+#[tokio::test]
+async fn keys_reports_the_wait_behind_a_blocked_key_and_the_memory_of_many() {
+    let names = [
+        "blocked-first",
+        "blocked-others",
+        "blocked-peak",
+        "many-peak",
+        "many-rate",
+        "many-restart",
+    ];
+    assert_positive(&rows("keys --backlog 50 --others 2 --keys 20", &names).await);
 }
 
 #[tokio::test]
@@ -126,6 +176,20 @@ async fn scale_reports_the_processor_time_of_an_idle_dispatcher() {
 }
 
 #[tokio::test]
+async fn stored_reports_a_start_a_change_and_a_bystander() {
+    let names = ["start", "memory", "change", "bystander"];
+    let mut rows = rows("stored --domains 3 --time 100ms", &names).await;
+    rows.remove(1);
+    assert_positive(&rows);
+}
+
+#[tokio::test]
+async fn midnight_reports_when_all_schedules_have_ticked() {
+    let rows = rows("midnight --schedules 3", &["all-run", "bystander", "memory"]).await;
+    assert!(rows.iter().all(|row| figures(row)[0] > 0.0), "{rows:#?}");
+}
+
+#[tokio::test]
 async fn without_management_idle_prints_its_table_and_removes_its_queues() {
     let system = System::new().await;
     let output = idle_without_management(&system).await;
@@ -158,4 +222,10 @@ async fn a_size_out_of_range_is_a_wrong_call() {
         let output = system.run(&["bench", "noisy", option, value]).await;
         assert!(output.failure(2).contains(option), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn http_compares_submits_with_both_kinds_of_plain_publisher() {
+    let arguments = "http --connections 2 --time 300ms --runs 1";
+    rows(arguments, &["one at a time", "pipelined"]).await;
 }

@@ -7,13 +7,15 @@ use std::{
 };
 
 use futures::FutureExt;
+use tds_amqp::Connection;
 use tds_client::{Client, Request};
 use tds_dev_broker::Cluster;
 use tds_worker::Worker;
 
-use crate::support::{Dispatcher, System, eventually_some, within_deadline};
+use crate::support::{System, eventually, poll, within};
 
 const CONFIG: &str = "[pools.echo]\nmax_in_memory = 100\nmax_interruptions = 100";
+/// Three nodes that share a busy machine can take minutes to get over a fault.
 const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The URLs of all nodes, from this one on.
@@ -21,6 +23,16 @@ fn urls_from(system: &System, node: usize) -> String {
     let mut urls = system.vhost.urls();
     urls.rotate_left(node);
     urls.join(",")
+}
+
+/// Declares more lanes than the pool will need. A queue whose node is lost while it declares that
+/// queue has no other member, and its pool would have to wait for the node.
+async fn declare_lanes(urls: &str) {
+    let connection = Connection::open(&urls.parse().unwrap(), "lanes").await.unwrap();
+    let channel = connection.channel().await.unwrap();
+    for number in 0..6 {
+        channel.declare(&tds_wire::topology::lane("echo", number)).await.unwrap();
+    }
 }
 
 /// Submits numbered tasks, and keeps the numbers that have had no result yet.
@@ -54,16 +66,21 @@ impl Load {
             (self.next..self.next + count).map(|number| number.to_string()).collect();
         self.next += count;
         self.open.lock().unwrap().extend(ids.clone());
-        let requests = ids.into_iter().map(|id| Request::raw("echo", id.clone()).id(id));
-        self.client.domain("acme").unwrap().submit_all_for_stream(requests).await.unwrap();
+        let domain = self.client.domain("acme").unwrap();
+        let submit = async || {
+            let requests = ids.iter().map(|id| Request::raw("echo", id.clone()).id(id));
+            let Err(error) = domain.submit_all_for_stream(requests).await else { return Some(()) };
+            // A queue that has no leader may refuse a channel's first message. No other error may come.
+            assert!(error.to_string().contains("refused a message"), "{error}");
+            None
+        };
+        within(PATIENCE, "the tasks to be accepted", poll(submit)).await;
     }
 
     async fn all_answered(&self) {
-        let began = Instant::now();
-        while let Some(first) = { self.open.lock().unwrap().first().cloned() } {
-            assert!(began.elapsed() < PATIENCE, "task {first} and others have no result");
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        let is_done = async || self.open.lock().unwrap().is_empty().then_some(());
+        let done = tokio::time::timeout(PATIENCE, poll(is_done)).await;
+        assert!(done.is_ok(), "these tasks have no result: {:?}", self.open.lock().unwrap());
     }
 }
 
@@ -72,6 +89,10 @@ impl Load {
 struct Starts(Arc<Mutex<Vec<Instant>>>);
 
 impl Starts {
+    fn count(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+
     /// The time from the fault to the end of the last pause of over a second.
     fn resumed_after(&self, fault: Instant) -> Duration {
         let starts = self.0.lock().unwrap();
@@ -84,24 +105,19 @@ impl Starts {
 async fn round_trip(client: &Client) {
     let submit =
         async || client.domain("acme").unwrap().submit(Request::raw("stranded", "hi")).await.ok();
-    let handle = eventually_some("a submit to be accepted", submit).await;
-    assert_eq!(tokio::time::timeout(PATIENCE, handle.result()).await.unwrap().unwrap(), "hi");
-}
-
-async fn took_the_pool(dispatcher: &Dispatcher) -> usize {
-    let times =
-        || Some(dispatcher.log().matches("took the pool").count()).filter(|&times| times > 0);
-    eventually_some("the dispatcher to take the pool", async || times()).await
+    let handle = within(PATIENCE, "a submit to be accepted", poll(submit)).await;
+    assert_eq!(within(PATIENCE, "a result", handle.result()).await.unwrap(), "hi");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_task_is_lost_with_the_owners_node_or_when_that_is_cut_off() {
-    let cluster = Cluster::start("").await.unwrap();
+    let cluster = Cluster::start().await.unwrap();
     let system = System::on(&cluster).await;
-    // The first dispatcher declares the queues, so their leaders are on its node too.
-    let first = system.serve_with(CONFIG, &["--broker", &urls_from(&system, 1)]).await;
-    took_the_pool(&first).await;
-    let second = system.serve_with(CONFIG, &["--broker", &urls_from(&system, 2)]).await;
+    declare_lanes(&urls_from(&system, 1)).await;
+    // The first dispatcher declares the other queues, so their leaders are on its node too.
+    let mut first = system.serve_with(CONFIG, &["--broker", &urls_from(&system, 1)]).await;
+    first.takes("echo").await;
+    let mut second = system.serve_with(CONFIG, &["--broker", &urls_from(&system, 2)]).await;
     let starts = Starts::default();
     let noted = starts.clone();
     let worker = Worker::new(urls_from(&system, 0)).slots(4).handle_raw("echo", move |input, _| {
@@ -109,22 +125,30 @@ async fn no_task_is_lost_with_the_owners_node_or_when_that_is_cut_off() {
         tokio::time::sleep(Duration::from_millis(10)).map(|()| Ok(input))
     });
     tokio::spawn(worker.run_until(std::future::pending::<()>()));
-    let mut load = within_deadline("the client", Load::start(&urls_from(&system, 0))).await;
+    let mut load = Load::start(&urls_from(&system, 0)).await;
     load.submit(10).await;
     load.all_answered().await;
 
     load.submit(1500).await;
+    eventually("a part of them to start", async || starts.count() > 300).await;
     let killed = Instant::now();
     cluster.kill(1).await.unwrap();
     load.submit(100).await;
     load.all_answered().await;
     println!("after the node's loss, work resumed in {:?}", starts.resumed_after(killed));
-    took_the_pool(&second).await;
+    // The standby loses its place only if the election costs it its connection or its turn.
+    let signs = ["took the pool", "reconnecting", "the pool has stopped"];
+    assert!(signs.iter().any(|sign| second.log().contains(sign)));
     cluster.restart(1).await.unwrap();
     cluster.wait_until_whole().await.unwrap();
 
-    // Both dispatchers are on node 2 now. So are this pool's worker and client, and so the leaders
-    // of their queues, which will go on answering them.
+    // An election can send a dispatcher on to any node, so both start again on node 2.
+    for dispatcher in [&mut first, &mut second] {
+        dispatcher.terminate().await.success();
+        *dispatcher = system.serve_with(CONFIG, &["--broker", &urls_from(&system, 2)]).await;
+    }
+    // This pool's worker and client are there too, and so are the leaders of their queues, which
+    // will go on answering them.
     let worker = Worker::new(urls_from(&system, 2)).handle_raw("stranded", async |it, _| Ok(it));
     tokio::spawn(worker.run_until(std::future::pending::<()>()));
     let stranded =
@@ -138,7 +162,7 @@ async fn no_task_is_lost_with_the_owners_node_or_when_that_is_cut_off() {
     load.submit(100).await;
     load.all_answered().await;
     println!("after the partition, work resumed in {:?}", starts.resumed_after(cut));
-    first.wait_for_log_times("reconnecting to the broker", 2).await;
+    first.wait_for_log("reconnecting to the broker").await;
     second.wait_for_log("reconnecting to the broker").await;
     round_trip(&stranded).await;
     println!("the node's own worker and client had moved after {:?}", cut.elapsed());

@@ -1,8 +1,10 @@
 //! `tds health`, against a server that gives a chosen answer.
 
 use tds_dev_broker::Port;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpListener;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+};
 
 use crate::support::{System, within_deadline};
 

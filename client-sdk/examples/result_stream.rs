@@ -30,7 +30,8 @@ pub(crate) async fn collect(broker: &str, count: usize) -> Result<Vec<String>> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let broker = std::env::var("TDS_BROKER").map_err(|_| "set TDS_BROKER to an AMQP URL")?;
+    let broker = std::env::var("TDS_BROKER").ok().filter(|url| !url.is_empty());
+    let broker = broker.ok_or("set TDS_BROKER to an AMQP URL")?;
     let count = submit(&broker).await?;
     println!("{}", collect(&broker, count).await?.join("\n"));
     Ok(())

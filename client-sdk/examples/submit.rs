@@ -37,7 +37,8 @@ pub(crate) async fn count_words(broker: &str) -> tds_client::Result<usize> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let broker = std::env::var("TDS_BROKER").map_err(|_| "set TDS_BROKER to an AMQP URL")?;
+    let broker = std::env::var("TDS_BROKER").ok().filter(|url| !url.is_empty());
+    let broker = broker.ok_or("set TDS_BROKER to an AMQP URL")?;
     println!("{} words", count_words(&broker).await?);
     Ok(())
 }

@@ -1,12 +1,8 @@
-//! Connecting, and what all clones of a client share.
+//! Connecting and closing.
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-use tds_wire::{
-    Name,
-    amqp::{self, Connection},
-};
+use tds_wire::ClientName;
 use tokio::sync::watch;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -14,11 +10,8 @@ use tokio_util::{
 };
 
 use crate::{
-    BrokerUrls, Domain, Error, Result, Results, ToBrokerUrls,
-    listener::{self, Waiters},
-    outbox::Outbox,
-    result_queues::ResultQueues,
-    sender,
+    BrokerUrls, Error, Result, Results, ToBrokerUrls, listener, lookup::Questions, outbox::Outbox,
+    result_queues::ResultQueues, sender, shared::Shared, waiters::Waiters,
 };
 
 /// A link to tds. Clones share it, and it reconnects by itself.
@@ -29,36 +22,6 @@ pub struct Client {
     pub(crate) shared: Arc<Shared>,
     /// The background tasks end with the last clone, domain or handle.
     _running: Arc<DropGuard>,
-}
-
-/// What a client has in common with its background tasks.
-pub(crate) struct Shared {
-    pub(crate) name: Name,
-    urls: BrokerUrls,
-    pub(crate) queues: ResultQueues,
-    pub(crate) pack_stream: bool,
-    pub(crate) outbox: Outbox,
-    pub(crate) waiters: Waiters,
-    /// The node that last stopped answering the sender. The readers of results cannot notice that
-    /// themselves when their queue's leader is cut off with it.
-    pub(crate) silent_node: watch::Sender<usize>,
-    pub(crate) closing: CancellationToken,
-    background: TaskTracker,
-}
-
-impl Shared {
-    pub(crate) async fn connect(&self, purpose: &str) -> amqp::Result<Connection> {
-        Connection::open(&self.urls, &format!("tds client {} ({purpose})", self.name)).await
-    }
-
-    /// Ends when, from now on, the sender gives up on the node of `connection`.
-    pub(crate) fn given_up(&self, connection: &Connection) -> BoxFuture<'static, amqp::Error> {
-        let (mut silent, node) = (self.silent_node.subscribe(), connection.node());
-        Box::pin(async move {
-            while silent.changed().await.is_ok() && *silent.borrow_and_update() != node {}
-            amqp::Error::Timeout("submitting")
-        })
-    }
 }
 
 impl Client {
@@ -82,20 +45,14 @@ impl Client {
     pub fn builder(broker: impl ToBrokerUrls, name: &str) -> ClientBuilder {
         ClientBuilder {
             urls: broker.to_broker_urls().map_err(Error::invalid),
-            name: Name::new(name).map_err(|cause| Error::Invalid(format!("the client {cause}"))),
+            name: ClientName::new(name)
+                .map_err(|cause| Error::Invalid(format!("the client {cause}"))),
             timeout: Duration::from_secs(30),
             pack_stream: false,
         }
     }
 
-    /// The tenant to submit for. It needs no registration, and this costs no call to the broker.
-    pub fn domain(&self, name: &str) -> Result<Domain> {
-        let name =
-            Name::new(name).map_err(|cause| Error::Invalid(format!("the domain {cause}")))?;
-        Ok(Domain { client: self.clone(), name })
-    }
-
-    /// Reads the results of [`Domain::submit_for_stream`], from every client with this name.
+    /// Reads the results of [`Domain::submit_for_stream`](crate::Domain::submit_for_stream), from every client with this name.
     /// Several readers share them.
     pub async fn results(&self) -> Result<Results> {
         Results::open(self.shared.clone()).await
@@ -108,7 +65,7 @@ impl Client {
     /// connection of its own, and goes on.
     pub async fn close(&self) {
         self.shared.closing.cancel();
-        self.shared.background.wait().await;
+        tokio::join!(self.shared.background.wait(), self.shared.questions.close());
     }
 }
 
@@ -122,7 +79,7 @@ impl fmt::Debug for Client {
 #[must_use = "call `connect`"]
 pub struct ClientBuilder {
     urls: Result<BrokerUrls>,
-    name: Result<Name>,
+    name: Result<ClientName>,
     timeout: Duration,
     pack_stream: bool,
 }
@@ -130,12 +87,14 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     /// How long a submit waits while the broker confirms nothing of its domain and pool, as in an
     /// outage or an alarm. Then it fails with [`Error::Unconfirmed`]. The default is 30 s.
+    ///
+    /// A look-up waits as long for its answer.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// Asks for the results of [`Domain::submit_for_stream`] in packs, which is much faster and
+    /// Asks for the results of [`Domain::submit_for_stream`](crate::Domain::submit_for_stream) in packs, which is much faster and
     /// which only this SDK can read. Off by default, so that any AMQP client can read the stream.
     pub fn pack_stream(mut self, pack: bool) -> Self {
         self.pack_stream = pack;
@@ -150,7 +109,8 @@ impl ClientBuilder {
         let name = self.name?;
         let shared = Arc::new(Shared {
             urls: self.urls?,
-            queues: ResultQueues::new(&name),
+            queues: ResultQueues::new(&name)?,
+            questions: Questions::new(name.as_str()),
             name,
             pack_stream: self.pack_stream,
             outbox: Outbox::new(self.timeout),

@@ -60,6 +60,30 @@ pub enum Error {
     #[error("the result queue {0} was deleted or expired, and the result may have gone with it")]
     ResultLost(String),
 
+    /// The pool knows no task with this id. It was never submitted, or is forgotten.
+    #[error("the task {0:?} is unknown: it was never submitted, or is forgotten")]
+    Unknown(String),
+
+    /// The task with this id completed, and its output cannot be had.
+    #[error(
+        "the task {0:?} completed, but its output was not kept: that takes the option \
+         keep-output, and an output of at most 8 MiB"
+    )]
+    OutputNotKept(String),
+
+    /// A look-up got no answer within the client's timeout.
+    #[error("no answer after {waited:.1?}: {cause}")]
+    NoAnswer {
+        /// How long the call waited.
+        waited: Duration,
+        /// What stood in the way.
+        cause: String,
+    },
+
+    /// The pool's dispatcher refuses a look-up, as when the pool has that turned off.
+    #[error("{0}")]
+    Refused(String),
+
     /// [`Client::close`](crate::Client::close) was called.
     #[error("the client is closed")]
     Closed,

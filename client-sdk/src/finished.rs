@@ -1,10 +1,9 @@
 //! The result of a task.
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use tds_wire::{record::TaskResult, typed};
+use tds_wire::record::TaskResult;
 
-use crate::{Error, Result, Status, Uid};
+use crate::{Headers, Receipt, Status, Uid};
 
 /// How a task ended, with its output or error.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +45,12 @@ impl Finished {
         self.status() == Status::Completed
     }
 
+    /// If it ended [`Status::Duplicate`], the task in whose favour it was left out.
+    pub fn duplicate_of(&self) -> Option<Receipt> {
+        let original = self.0.duplicate_of.as_ref()?;
+        Some(Receipt { uid: original.uid, given_id: original.id.clone() })
+    }
+
     /// The number of its last attempt; 0 if none started.
     pub fn attempt(&self) -> u32 {
         self.0.attempt
@@ -66,13 +71,23 @@ impl Finished {
         Some(self.0.content_type.as_str()).filter(|text| !text.is_empty())
     }
 
-    /// The output, read as JSON. Fails with [`Error::Task`] unless the task completed.
-    pub fn output<O: DeserializeOwned>(&self) -> Result<O> {
-        typed::from_json(self.completed_body()?)
-            .map_err(|cause| Error::Output { id: self.id(), cause: cause.to_string() })
+    /// How the output is compressed or encoded, if the worker said so. Nothing here decodes it.
+    pub fn content_encoding(&self) -> Option<String> {
+        self.0.format().to_properties().content_encoding
     }
 
-    pub(crate) fn completed_body(&self) -> Result<&Bytes> {
-        if self.is_completed() { Ok(self.body()) } else { Err(Error::Task(Box::new(self.clone()))) }
+    /// The AMQP `type` of the worker's reply, if it had one.
+    pub fn output_type(&self) -> Option<String> {
+        self.0.format().to_properties().kind
+    }
+
+    /// The headers of the worker's reply, with their AMQP types.
+    pub fn headers(&self) -> Headers {
+        self.0.format().to_properties().headers
+    }
+
+    /// One of those headers, if it is text.
+    pub fn header(&self, name: &str) -> Option<String> {
+        self.headers().text(name).map(Into::into)
     }
 }

@@ -29,6 +29,8 @@
 //! | [`Domain::submit`] | comes to a [`Handle`] in this process |
 //! | [`Domain::submit_for_stream`] | waits in the broker for [`Client::results`], in any process |
 //! | [`Domain::send`] | is never made |
+//!
+//! Any process can also find a task by its id, with [`Domain::task`].
 
 #![warn(missing_docs)]
 
@@ -36,26 +38,42 @@ mod client;
 mod domain;
 mod error;
 mod finished;
-mod handle;
 mod listener;
+mod lookup;
+mod operator;
 mod outbox;
+mod output;
+mod receipt;
 mod request;
 mod result_queues;
 mod sender;
+mod shared;
 mod stream;
+mod template;
+#[cfg(feature = "opentelemetry")]
+mod trace;
+mod waiters;
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
-pub use domain::Domain;
+pub use domain::{Domain, Handle};
 pub use error::{Error, Result};
 pub use finished::Finished;
-pub use handle::{Handle, Receipt};
+pub use lookup::TaskRef;
+pub use operator::{Operator, OperatorError};
+pub use receipt::Receipt;
 pub use request::Request;
 pub use stream::{Received, Results};
+pub use tds_amqp::Error as BrokerError;
 pub use tds_wire::{
-    Priority, Task,
-    amqp::{BrokerUrls, Error as BrokerError, ToBrokerUrls},
+    BrokerUrls, Headers, Priority, Task, ToBrokerUrls,
+    lookup::{AttemptInfo, Moment, Started, TaskInfo, TaskList, Which},
     record::{Status, Uid},
+    status::WaitReason,
+    stored::{
+        Changed, DomainChange, DomainReport, ListedSchedule, Page, ScheduleDefinition,
+        ScheduleFilter,
+    },
 };
 
 /// No code here panics halfway through a change, so a poisoned lock still guards good state.

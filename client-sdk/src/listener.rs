@@ -1,69 +1,17 @@
 //! The background task that brings results to their handles.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use tds_wire::{
-    Message,
-    amqp::{self, Backoff, Connection},
-    record::TaskResult,
-};
-use tokio::sync::{SetOnce, oneshot};
+use tds_amqp as amqp;
+use tds_amqp::{Backoff, Connection};
+use tds_wire::{Message, record::TaskResult};
 
-use crate::{Error, Finished, Result, Uid, client::Shared, lock, result_queues};
+use crate::{Error, result_queues, shared::Shared};
 
 const PREFETCH: u16 = 512;
 /// The queue expires by itself, so its deletion is not worth a long wait.
 const DELETE_DEADLINE: Duration = Duration::from_secs(3);
-
-/// The handles that have no result yet.
-#[derive(Default)]
-pub(crate) struct Waiters {
-    by_uid: Mutex<HashMap<Uid, oneshot::Sender<Result<Finished>>>>,
-    /// A client that awaits no result has no queue and no connection for them.
-    queue_declared: SetOnce<()>,
-}
-
-impl Waiters {
-    pub(crate) fn expect(&self, uid: Uid) -> oneshot::Receiver<Result<Finished>> {
-        let (sender, receiver) = oneshot::channel();
-        lock(&self.by_uid).insert(uid, sender);
-        receiver
-    }
-
-    pub(crate) fn forget(&self, uid: Uid) {
-        lock(&self.by_uid).remove(&uid);
-    }
-
-    pub(crate) fn has_queue(&self) -> bool {
-        self.queue_declared.initialized()
-    }
-
-    pub(crate) fn start_listening(&self) {
-        let _ = self.queue_declared.set(());
-    }
-
-    /// A duplicate, or the result of a dropped handle, finds nobody.
-    fn resolve(&self, results: Vec<TaskResult>) {
-        let mut by_uid = lock(&self.by_uid);
-        for result in results {
-            if let Some(waiter) = by_uid.remove(&result.uid) {
-                let _ = waiter.send(Ok(Finished(result)));
-            }
-        }
-    }
-
-    fn fail_all(&self, error: &Error) {
-        for (_, waiter) in lock(&self.by_uid).drain() {
-            let _ = waiter.send(Err(error.clone()));
-        }
-    }
-}
 
 pub(crate) async fn run(shared: Arc<Shared>) {
     let mut connection = None;
@@ -75,7 +23,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
 }
 
 async fn keep_listening(shared: &Shared, connection: &mut Option<Connection>) {
-    shared.waiters.queue_declared.wait().await;
+    shared.waiters.wait_for_queue().await;
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = listen(shared, connection, &mut backoff).await;

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use tds_amqp as amqp;
+use tds_amqp::Connection;
 use tds_wire::{
-    Name,
-    amqp::{self, Connection},
+    ClientName, Name,
     topology::{self, Queue},
 };
 
-use crate::Uid;
+use crate::{Error, Uid};
 
 /// How long the queue for handles outlives its reader, and so the longest outage that they survive.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 60);
@@ -28,11 +29,21 @@ pub(crate) struct ResultQueues {
 }
 
 impl ResultQueues {
-    pub(crate) fn new(client: &Name) -> Self {
+    pub(crate) fn new(client: &ClientName) -> Result<Self, Error> {
         let instance = Name::new(&Uid::random().to_string()).expect("hex digits make a name");
         let handles = Queue::quorum(topology::results(client, Some(&instance)))
             .with_integer("x-expires", ABANDONED_AFTER.as_millis() as i64);
-        Self { handles, stream: Queue::quorum(topology::results(client, None)) }
+        if handles.name.len() > u8::MAX.into() {
+            return Err(Error::Invalid(format!(
+                "the client {:?} has too long a name for a queue, where each byte outside \
+                 A-Z a-z 0-9 _ : @ - takes three",
+                client.as_str()
+            )));
+        }
+        if topology::is_source_results(&handles.name) {
+            return Err(Error::Invalid(format!("the client name {client} is reserved")));
+        }
+        Ok(Self { handles, stream: Queue::quorum(topology::results(client, None)) })
     }
 
     pub(crate) fn get(&self, reply_to: ReplyTo) -> Option<&Queue> {

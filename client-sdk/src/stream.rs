@@ -13,13 +13,11 @@ use futures::{
     FutureExt, StreamExt,
     future::{self, BoxFuture},
 };
-use tds_wire::{
-    Delivery,
-    amqp::{self, Backoff, Channel, Connection, Consumer},
-    record::TaskResult,
-};
+use tds_amqp as amqp;
+use tds_amqp::{Backoff, Channel, Connection, Consumer};
+use tds_wire::{Delivery, record::TaskResult};
 
-use crate::{Error, Finished, Result, client::Shared, result_queues};
+use crate::{Error, Finished, Result, result_queues, shared::Shared};
 
 const PREFETCH: u16 = 1000;
 

@@ -3,10 +3,10 @@ rule_files: [alerts.yaml]
 evaluation_interval: 1m
 
 tests:
-  - name: only steady growth counts, also across a change of owner
+  - name: only steady growth counts, also across a change of owner that takes two minutes
     interval: 1m
     input_series:
-      - { series: 'tds_runnable_tasks{pool="growing",instance="a"}', values: 200+50x11 stale }
+      - { series: 'tds_runnable_tasks{pool="growing",instance="a"}', values: 200+50x9 stale }
       - { series: 'tds_runnable_tasks{pool="growing",instance="b"}', values: _x12 800+50x18 }
       - { series: 'tds_runnable_tasks{pool="draining"}', values: 0 9000-100x30 }
       - { series: 'tds_runnable_tasks{pool="small"}', values: 0+1x30 }
@@ -23,7 +23,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'tds_finished_total{pool="stuck",status="completed"}', values: 0+600x60 36060+60x20 }
-      - { series: 'tds_runnable_tasks{pool="stuck"}', values: 50x80 }
+      - { series: 'tds_runnable_tasks{pool="stuck"}', values: 50x68 stale _ 50x10 }
       - { series: 'tds_finished_total{pool="quiet",status="completed"}', values: 0+600x60 36000x20 }
       - { series: 'tds_runnable_tasks{pool="quiet"}', values: 0x80 }
     alert_rule_test:
@@ -65,6 +65,65 @@ tests:
           - exp_labels: { pool: deserted, severity: critical }
             exp_annotations:
               summary: deserted has tasks and no worker for them.
+
+  - name: a change of owner neither delays an alert nor ends it, and a recovery does end it
+    interval: 1m
+    input_series:
+      - { series: 'tds_bottleneck{pool="p",cause="no-workers",instance="a"}', values: 1 1 stale }
+      - { series: 'tds_bottleneck{pool="p",cause="no-workers",instance="b"}', values: _x4 1 1 1 stale }
+      # A new owner may take a moment to see it.
+      - { series: 'tds_bottleneck{pool="p",cause="no-workers",instance="c"}', values: _x8 0 1 1 0x5 }
+      - { series: 'tds_bottleneck{pool="mended",cause="no-workers",instance="a"}', values: 1x3 stale }
+      - { series: 'tds_bottleneck{pool="mended",cause="no-workers",instance="b"}', values: _x4 0x12 }
+    alert_rule_test:
+      - alertname: TdsNoWorkers
+        eval_time: 5m
+        exp_alerts: &no_workers
+          - exp_labels: { pool: p, severity: critical }
+            exp_annotations:
+              summary: p has tasks and no worker for them.
+      - { alertname: TdsNoWorkers, eval_time: 7m, exp_alerts: *no_workers }
+      - { alertname: TdsNoWorkers, eval_time: 8m, exp_alerts: *no_workers }
+      - { alertname: TdsNoWorkers, eval_time: 10m, exp_alerts: *no_workers }
+      - { alertname: TdsNoWorkers, eval_time: 14m }
+
+  - name: a pool's limits count together, and a domain's or a key's do not
+    interval: 1m
+    input_series:
+      - { series: 'tds_waiting_tasks{pool="tokens",reason="pool-cost-limit"}', values: 500x15 0x15 }
+      - { series: 'tds_waiting_tasks{pool="tokens",reason="pool-rate-limit"}', values: 0x15 500x15 }
+      - { series: 'tds_waiting_tasks{pool="plans",reason="cost-limit"}', values: 500x31 }
+      - { series: 'tds_waiting_tasks{pool="plans",reason="max-running-per-key"}', values: 500x31 }
+      - { series: 'tds_waiting_tasks{pool="few",reason="pool-cost-limit"}', values: 50x31 }
+    alert_rule_test:
+      - { alertname: TdsPoolLimitBinds, eval_time: 29m }
+      - alertname: TdsPoolLimitBinds
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { pool: tokens, severity: warning }
+            exp_annotations:
+              summary: A limit of tokens has held over 100 tasks for 30 minutes. Run `tds doctor`.
+
+  - name: a hold counts once it has lasted, however often it was renewed
+    interval: 1m
+    input_series:
+      - { series: 'tds_pool_hold_seconds{pool="renewed"}', values: 30x11 }
+      - { series: 'tds_pool_hold_seconds{pool="brief"}', values: 300-60x5 0x3 30 30 }
+      - { series: 'tds_domain_hold_seconds{pool="p",domain="banned"}', values: 3600-60x31 }
+      - { series: 'tds_domain_hold_seconds{pool="p",domain="brief"}', values: 0x20 900-60x10 }
+    alert_rule_test:
+      - alertname: TdsPoolOnHold
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { pool: renewed, severity: critical }
+            exp_annotations:
+              summary: Workers have kept renewed on hold for 10 minutes. `tds resume` lifts the hold.
+      - alertname: TdsDomainOnHold
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { pool: p, domain: banned, severity: warning }
+            exp_annotations:
+              summary: Workers have kept banned in p on hold for 30 minutes. Run `tds doctor`.
 
   - name: a single new dead letter counts, and old ones do not
     interval: 1m

@@ -144,7 +144,9 @@ async fn kills_and_an_outage_of_s3_leave_every_task_listed_once_until_it_is_eras
     let domain = "eu:Acme@1";
     let tasks = list(&system, &dispatcher, domain).await;
     let cut = tasks[WAVE]["close_time"].as_str().unwrap();
-    archive(&system, &dispatcher, &["erase", "--domain", domain, "--before", cut]).await.success();
+    archive(&system, &dispatcher, &["erase", "-y", "--domain", domain, "--before", cut])
+        .await
+        .success();
     let left = list(&system, &dispatcher, domain).await;
     assert!(left.len() > WAVE && left.len() < tasks.len(), "{}", left.len());
     assert!(left.iter().all(|task| task["close_time"].as_str().unwrap() >= cut));

@@ -1,5 +1,8 @@
 //! The archive: what is recorded, how it is found, and that nothing is lost on the way.
 
+mod credentials;
+mod domains;
+mod endings;
 mod faults;
 mod queries;
 mod records;
@@ -47,16 +50,6 @@ async fn list(system: &System, dispatcher: &Dispatcher, domain: &str) -> Vec<Val
     archive(system, dispatcher, &arguments).await.json_lines()
 }
 
-/// For a probe that starts a process, and so should not run back to back.
-async fn poll_gently<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let mut ticks = tokio::time::interval(Duration::from_millis(400));
-    eventually_some(what, async || {
-        ticks.tick().await;
-        probe().await
-    })
-    .await
-}
-
 /// Waits until at least `count` tasks are listed, and returns their ids, sorted.
 async fn listed_ids(
     system: &System,
@@ -65,7 +58,7 @@ async fn listed_ids(
     count: usize,
 ) -> Vec<String> {
     let enough = async || Some(list(system, dispatcher, domain).await).filter(|l| l.len() >= count);
-    let tasks = poll_gently(&format!("{count} archived tasks of {domain}"), enough).await;
+    let tasks = eventually_some(&format!("{count} archived tasks of {domain}"), enough).await;
     let mut ids: Vec<_> = tasks.iter().map(|task| task["id"].as_str().unwrap().into()).collect();
     ids.sort();
     ids
@@ -78,7 +71,7 @@ async fn shown(
     [domain, id]: [&str; 2],
     count: usize,
 ) -> Vec<Value> {
-    poll_gently(&format!("the history of {id}"), async || {
+    eventually_some(&format!("the history of {id}"), async || {
         let output = archive(system, dispatcher, &["show", id, "--domain", domain, "--json"]).await;
         (output.stdout.lines().count() >= count).then(|| output.json_lines())
     })

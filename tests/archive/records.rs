@@ -91,9 +91,9 @@ async fn a_damaged_object_is_named_and_erase_removes_a_domain_all_the_same() {
     let complaint = output.failure(1);
     assert!(complaint.contains(damaged.to_str().unwrap()) && complaint.contains("incomplete"));
 
-    let erase = ["erase", "--domain", "acme", "--before", "2001-01-01"];
+    let erase = ["erase", "--yes", "--domain", "acme", "--before", "2001-01-01"];
     assert!(archive(&system, &dispatcher, &erase).await.success().contains("0 history records"));
-    let erased = archive(&system, &dispatcher, &erase[..3]).await;
+    let erased = archive(&system, &dispatcher, &erase[..4]).await;
     assert!(erased.success().contains("1 history record"), "{erased:?}");
     for kind in ["history", "visibility"] {
         assert_eq!(["acme", "other"].map(|domain| objects(&system, kind, domain).len()), [0, 1]);
@@ -122,12 +122,12 @@ async fn a_wrong_call_says_what_is_wrong() {
     let system = System::new().await;
     for (arguments, status, expected) in [
         (&["list", "--domain", "acme", "-q", "state = 'a'"][..], 2, "column 1"),
-        (&["list", "--domain", "../x"], 2, "not a valid name"),
+        (&["list", "--domain", "a\tb"], 2, "not a valid name"),
         (&["erase", "--domain", "acme", "--before", ""], 2, "is not a time"),
         (&["relocate", "--from", "file:///a", "--to", "b"], 2, "--to is not valid"),
         (&["relocate", "--from", "file:///a", "--to", "file:///b"], 1, "none to relocate"),
         (&["list", "--domain", "acme"], 1, "no store is known"),
-        (&["erase", "--domain", "acme"], 1, "no store is known"),
+        (&["erase", "--domain", "acme", "--yes"], 1, "no store is known"),
     ] {
         let output = system.run(&[&["archive"], arguments].concat()).await;
         assert!(output.failure(status).contains(expected), "{output:?}");

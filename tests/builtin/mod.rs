@@ -1,6 +1,7 @@
 //! `tds worker builtin` with `http` pools. The task's own rules are tested in its crate.
 
 mod endpoint;
+mod webhooks;
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ fn http_pool(pool: &str, endpoint: &Endpoint, more: &str) -> String {
 }
 
 fn call(pool: &str, endpoint: &Endpoint, path: &str) -> Task {
-    let uri = format!("http://{}{path}", endpoint.address);
+    let uri = endpoint.uri(path);
     let request = json!({"uri": uri, "method": "GET", "connectionTimeOut": 0, "readTimeOut": 0});
     Task::new(&format!("acme.{pool}.default"), json!({"http_request": request}).to_string())
 }
@@ -45,9 +46,9 @@ async fn a_task_gets_the_response_and_ignores_a_proxy_in_the_environment() {
 }
 
 #[tokio::test]
-async fn retry_after_replaces_the_pools_delay_and_a_404_is_not_retried() {
+async fn retry_after_lengthens_the_pools_delay_and_a_404_is_not_retried() {
     let (system, endpoint) = tokio::join!(System::new(), Endpoint::start());
-    let config = http_pool("hooks", &endpoint, "") + "pools.hooks.retry.delay = '10m'";
+    let config = http_pool("hooks", &endpoint, "") + "pools.hooks.retry.delay = '1ms'";
     let dispatcher = system.serve(&config).await;
     let _worker = builtin_worker(&system, &dispatcher, &[]);
     let mut client = system.client("web").await;

@@ -214,13 +214,13 @@ async fn a_journal_of_a_later_version_stops_only_its_pool_and_is_left_as_it_is()
     dispatcher.wait_for_log("took the pool").await;
     dispatcher.terminate().await.success();
     let entry = BasicProperties::default().with_type("entry".into()).with_message_id("7:1".into());
-    amqp.publish("", JOURNAL, entry, b"\x02later").await.unwrap();
+    amqp.publish("", JOURNAL, entry, b"\x03later").await.unwrap();
 
     // The second time shows that the first has left the entry there.
     for _ in 0..2 {
         let mut dispatcher = system.serve("").await;
         let error = dispatcher.wait_for_log("cannot read the journal").await;
-        assert!(error.contains("later") && error.contains("version 2"), "{error}");
+        assert!(error.contains("later") && error.contains("version 3"), "{error}");
         Load::start(system.url(), "work").await.finish().await;
         dispatcher.terminate().await.success();
     }

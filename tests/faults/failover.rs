@@ -1,15 +1,21 @@
 //! Several dispatchers, several broker URLs, and the loss of one of them.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures::future::join_all;
+use tds_amqp::Connection;
 use tds_client::{Client, Handle, Request};
 use tds_dev_broker::{Port, Proxy};
-use tds_wire::amqp::{BrokerUrls, Connection};
+use tds_wire::BrokerUrls;
 
 use super::load::Load;
-use crate::support::{Dispatcher, Metrics, Signal, System, eventually, within_deadline};
+use crate::support::{
+    Dispatcher, Metrics, Outcome, Signal, System, Task, eventually, within_deadline,
+};
 
 /// The broker and its clients give up on a silent connection after two or three heartbeats.
 fn impatient(url: &str) -> String {
@@ -76,6 +82,64 @@ async fn an_owner_behind_a_silent_partition_is_replaced_and_dispatches_nothing_a
     let owner = system.serve_with(RATE_LIMITED, &["--broker", &impatient(proxy.url())]).await;
     let fault = |_: &mut Dispatcher, is_on| if is_on { proxy.silence() } else { proxy.resume() };
     is_deposed_by(fault, owner, &system).await;
+}
+
+/// Only the lease stops this owner: it can still read new tasks and forward them.
+#[tokio::test]
+async fn an_owner_that_has_lost_its_journal_unawares_forwards_nothing() {
+    const TASKS: usize = 20;
+    let system = System::new().await;
+    let proxy = Proxy::start(system.url()).await.unwrap();
+    let unaware = format!("{}?heartbeat=600", proxy.url());
+    let owner = system.serve_with("[pools.work]", &["--broker", &unaware]).await;
+    comes_to_own(&owner, 1).await;
+    let standby = system.serve("[pools.work]").await;
+    let starts = Arc::new(Mutex::new(Vec::new()));
+    let noted = starts.clone();
+    let _worker = system.worker("work", 20).await.run(move |attempt| {
+        noted.lock().unwrap().push(attempt.id);
+        async { Outcome::completed("") }
+    });
+    let mut client = system.client("web").await;
+    let tasks = |count| (0..count).map(|_| Task::new("acme.work.default", ""));
+    client.submit_many(tasks(1)).await;
+    client.result().await;
+
+    // A dispatcher reads its journals on the first of its connections.
+    proxy.close_first_at_broker();
+    comes_to_own(&standby, 1).await;
+    // A successor forwards nothing until the last owner's lease has run out.
+    eventually("the standby to forward a task", async || {
+        client.submit_many(tasks(1)).await;
+        Metrics::of([&standby]).await.sum("tds_dispatched_total") > Some(0.0)
+    })
+    .await;
+    let submitted = client.submit_many(tasks(TASKS)).await;
+    for id in &submitted {
+        client.result_of(id).await;
+    }
+    let starts = starts.lock().unwrap();
+    assert_eq!(starts.iter().filter(|id| submitted.contains(id)).count(), TASKS, "{starts:?}");
+}
+
+/// Only a debug build can be made to panic.
+#[cfg(debug_assertions)]
+#[tokio::test]
+async fn a_pool_that_has_panicked_starts_again_and_loses_nothing() {
+    let system = System::new().await;
+    let mut serve = system.command(&["serve"]);
+    serve.env("TDS_TEST_PANIC_ON_PAUSE", "1");
+    let mut dispatcher = Dispatcher::spawn(serve, "");
+    dispatcher.ready().await;
+    let (load, bystander) =
+        tokio::join!(Load::start(system.url(), "work"), Load::start(system.url(), "other"));
+
+    let mut pause = system.spawn(&["pause", "work"]);
+    dispatcher.wait_for_log("panicked").await;
+    pause.kill_if_running().await;
+    dispatcher.wait_for_log_times("took the pool pool=work", 2).await;
+    load.finish().await;
+    assert_eq!(bystander.finish().await, [0; 0]);
 }
 
 /// The owner is left with tasks in memory that it needs no message to dispatch.

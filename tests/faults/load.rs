@@ -1,13 +1,14 @@
 //! A steady stream of tasks through both SDKs, with a ledger of what became of each.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use tds_client::{Client, Request};
 use tds_worker::{Failure, Worker};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::{task::JoinSet, time::sleep};
 
 use crate::support::{Outcome, PlainWorker, RunningWorker, eventually};
 

@@ -1,16 +1,22 @@
 //! Messages that are malformed, oversized or in the wrong place.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use lapin::types::AMQPValue;
-use tds_wire::pack::{self, Pack};
-use tds_wire::record::{Finished, Submission};
+use tds_wire::{
+    pack::{self, Pack},
+    record::{Finished, Submission},
+};
 use tds_worker::Worker;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::load::Load;
-use super::raw::{FRAME_MAX, Properties, Property::*, RawPublisher, array, nested, text};
+use super::{
+    load::Load,
+    raw::{FRAME_MAX, Properties, Property::*, RawPublisher, array, nested, text},
+};
 use crate::support::{Amqp, Dispatcher, Metrics, Outcome, System, Task, eventually};
 
 /// RabbitMQ's default `max_message_size`.

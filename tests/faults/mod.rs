@@ -1,11 +1,13 @@
 //! What survives the loss of a dispatcher, a connection, a broker or a queue, and bad messages.
 
 mod broker;
+mod brokers;
 mod deletions;
 mod failover;
+mod http_clients;
 mod load;
 mod messages;
-mod permissions;
+pub(crate) mod permissions;
 mod raw;
 mod result_queues;
 mod stuck_queues;

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use lapin::BasicProperties;
-use lapin::options::{BasicGetOptions, QueueBindOptions};
-use lapin::types::FieldTable;
+use lapin::{
+    BasicProperties,
+    options::{BasicGetOptions, QueueBindOptions},
+    types::FieldTable,
+};
 use tds_client::{Client, Request};
 use tds_dev_broker::Permissions;
 use tds_worker::Worker;
@@ -18,12 +20,13 @@ use crate::support::{
 const PAGE: &str = include_str!("../../docs/security.md");
 
 /// The URL of a new user who has what the page's commands give to `role`.
-async fn user(system: &System, role: &str) -> String {
+pub(crate) async fn user(system: &System, role: &str) -> String {
     let page = PAGE.replace("\\\n", "");
     let arguments = |command: &str| {
         let start = format!("rabbitmqctl {command} -p tds {role} ");
         let rest = page.lines().find_map(|line| line.strip_prefix(&start))?;
-        let words: Vec<_> = rest.split_whitespace().map(|word| word.trim_matches('\'')).collect();
+        let words: Vec<_> =
+            rest.split_whitespace().take(3).map(|word| word.trim_matches('\'')).collect();
         Some(<[&str; 3]>::try_from(words).unwrap())
     };
     let [configure, write, read] = arguments("set_permissions").unwrap();
@@ -37,10 +40,11 @@ async fn user(system: &System, role: &str) -> String {
 #[tokio::test]
 async fn each_role_does_its_work_with_the_documented_permissions() {
     let system = System::new().await;
-    let roles = ["dispatcher", "worker", "plain-worker", "operator", "acme"];
+    let roles = ["dispatcher", "worker", "plain-worker", "operator"];
     let urls = futures::future::join_all(roles.map(|role| user(&system, role))).await;
-    let [serve, worker, plain_worker, operator, acme] = &urls[..] else { unreachable!() };
+    let [serve, worker, plain_worker, operator] = &urls[..] else { unreachable!() };
     let dispatcher = system.serve_with("[pools.plain]", &["--broker", serve]).await;
+    let acme = &user(&system, "acme").await;
 
     let plain_worker = PlainWorker::connect(plain_worker, "tds.work.plain.shared", 1).await;
     let _plain_worker = plain_worker.run(async |attempt| match attempt.text() {
@@ -63,7 +67,8 @@ async fn each_role_does_its_work_with_the_documented_permissions() {
     assert_eq!(plain.result().await.status, "failed");
     let submit = ["submit", "sdk", "hi", "--domain", "acme", "--client", "acme", "--wait"];
     system.run(&[&submit[..], &["--broker", acme]].concat()).await.success();
-    system.run(&["cancel", "sdk", "x", "--domain", "acme", "--broker", acme]).await.success();
+    let cancel = system.run(&["cancel", "sdk", "x", "--domain", "acme", "--broker", acme]).await;
+    assert!(cancel.success().contains("may not ask"), "{cancel:?}");
 
     let run = async |command: &str, url: &str| {
         let words = command.split(' ').chain(["--broker", url]);
@@ -77,7 +82,7 @@ async fn each_role_does_its_work_with_the_documented_permissions() {
     assert!(run("dead list plain", operator).await.success().contains("it is bad"));
     run("dead replay plain", serve).await.success();
     assert_eq!(plain.result().await.status, "failed");
-    run("dead drop plain", operator).await.success();
+    run("dead drop plain --yes", operator).await.success();
     assert!(run("pause sdk", acme).await.failure(1).contains("refused"));
     assert!(!dispatcher.log().contains("refused"));
 }
@@ -184,4 +189,28 @@ async fn what_a_result_queue_dead_letters_neither_submits_nor_cancels_for_anothe
     let result = other.result().await;
     assert_eq!((result.status.as_str(), result.text()), ("completed", "genuine"));
     Metrics::reach(&[&dispatcher], &[("tds_finished_total pool=work domain=other", 1)]).await;
+}
+
+#[tokio::test]
+async fn the_recipe_confines_a_domain_that_has_a_dot_and_keeps_it_out_of_others_results() {
+    let system = System::new().await;
+    system.copy_doc_examples().await;
+    let config = std::fs::read_to_string(system.directory().join("confined.toml")).unwrap();
+    let _dispatcher = system.serve(&format!("{config}[pools.echo]")).await;
+    let _worker = system.worker("echo", 1).await.echo();
+    let (url, victim) = (user(&system, "shop").await, system.client("acme").await);
+
+    let intruder = PlainClient::with_queue(&url, &victim.result_queue).await;
+    intruder.submit(Task::new("shop%2Eexample.echo.default", "")).await;
+    let client = Client::connect(&url, "shop.example").await.unwrap();
+    let own = client.domain("shop.example").unwrap().submit(Request::raw("echo", "hi")).await;
+    assert_eq!(within_deadline("a result", own.unwrap().result()).await.unwrap(), "hi");
+    victim.amqp.await_depth("tds.dead.echo", 1).await;
+    assert_eq!(victim.amqp.depth(&victim.result_queue).await, Some(0));
+
+    // The broker's refusal quotes only the start of a long key.
+    for other in ["shop", "shopXexample", "shop.example.eu", &"/".repeat(78)] {
+        let error = client.domain(other).unwrap().send(Request::raw("echo", "")).await.unwrap_err();
+        assert!(matches!(error, tds_client::Error::Broker(_)), "{other}: {error}");
+    }
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use lapin::uri::AMQPUri;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::support::within_deadline;
 

@@ -1,16 +1,22 @@
-//! Queues that confirm nothing, as when they have lost their majority.
+//! Queues that confirm nothing or cannot be read, as when they have lost their majority.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
+use futures::future::join_all;
 use lapin::BasicProperties;
-use tds_dev_broker::{Options, PrivateBroker};
+use tds_client::{Client, Request};
+use tds_dev_broker::{Alarm, Options, PrivateBroker};
 
-use crate::support::{Dispatcher, PlainClient, System, Task, eventually, eventually_some, text};
+use super::load::Load;
+use crate::support::{
+    Dispatcher, Metrics, PlainClient, System, Task, eventually, eventually_some, holds_for, naps,
+    text,
+};
 
-/// Applies `sys:suspend` or `sys:resume` to the queues whose names start so.
-async fn control(broker: &mut PrivateBroker, verb: &str, prefix: &str) {
+/// Applies an Erlang function, such as `sys:suspend`, to the queues whose names start so.
+async fn control(broker: &mut PrivateBroker, function: &str, prefix: &str) {
     let program = format!(
-        "[sys:{verb}(amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list(), \
+        "[{function}(amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list(), \
          {{resource, _, _, <<\"{prefix}\", _/binary>>}} <- [amqqueue:get_name(Q)]]."
     );
     assert!(broker.ctl(&["eval", &program]).await.unwrap().contains("ok"));
@@ -26,48 +32,116 @@ fn assert_taken_once(dispatcher: &Dispatcher, pool: &str) {
     assert_eq!(log.matches(&format!("took the pool pool={pool}")).count(), 1, "{log}");
 }
 
-/// Sends this many MiB to a pool with stuck lanes, and keeps another pool at work until the first
-/// gives up. Returns the log's line about that.
-async fn gives_up_alone(backlog_mib: usize) -> String {
-    const POOLS: &str =
-        "pools.stuck = { prefetch_count = 1000, max_in_memory = 100 }\npools.sound = {}";
-    const SOURCE: &str = "queue_sources = [{ queue = 'backlog', pool = 'stuck', domain = 'acme' }]";
+/// Fills the client's queue `backlog` with numbered tasks of 1 MiB.
+async fn fill_backlog(client: &PlainClient, count: usize) {
+    client.amqp.declare("backlog", &[("x-queue-type", text("quorum"))]).await;
+    let input = vec![0; 1 << 20];
+    for number in 0..count {
+        let properties = BasicProperties::default().with_correlation_id(number.to_string().into());
+        client.amqp.publish("", "backlog", properties, &input).await.unwrap();
+    }
+}
+
+const POOLS: &str =
+    "pools.stuck = { prefetch_count = 1000, max_in_memory = 100 }\npools.sound = {}";
+const SOURCE: &str = "queue_sources = [{ queue = 'backlog', pool = 'stuck', domain = 'acme' }]";
+
+#[tokio::test]
+async fn a_pool_with_stuck_lanes_sets_its_new_tasks_aside_and_waits_out_its_deadline() {
     let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
     let system = System::on(&broker).await;
     let mut client = system.client("web").await;
-    client.amqp.declare("backlog", &[("x-queue-type", text("quorum"))]).await;
-    let input = vec![0; 1 << 20];
-    for _ in 0..backlog_mib {
-        client.amqp.publish("", "backlog", BasicProperties::default(), &input).await.unwrap();
-    }
+    fill_backlog(&client, 40).await;
     let dispatcher = system.serve(POOLS).await;
     let _worker = system.worker("sound", 1).await.echo();
     dispatcher.wait_for_log_times("took the pool", 2).await;
-    control(&mut broker, "suspend", "tds.lane.stuck.").await;
+    control(&mut broker, "sys:suspend", "tds.lane.stuck.").await;
     dispatcher.rewrite_config(&format!("{POOLS}\n{SOURCE}"));
 
-    eventually_some("the stuck pool to give up", async || {
+    let error = eventually_some("the stuck pool to give up", async || {
         round_trip(&mut client, "sound").await;
         assert_taken_once(&dispatcher, "sound");
         dispatcher.log().lines().find(|it| it.contains("the pool has stopped")).map(str::to_owned)
     })
-    .await
+    .await;
+    assert!(error.contains("pool=stuck") && error.contains("gave no answer"), "{error}");
+}
+
+/// RabbitMQ closes the whole connection that reads such a queue.
+#[tokio::test]
+async fn a_queue_with_no_leader_costs_one_reconnect_and_then_stops_only_its_pool() {
+    const STOP: &str = "(fun(P) -> ra:stop_server(quorum_queues, P) end)";
+    const RESTART: &str = "(fun(P) -> ra:restart_server(quorum_queues, P) end)";
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let mut dispatcher = system.serve(POOLS).await;
+    let mut client = system.client("web").await;
+    let mut owed =
+        BTreeSet::from_iter(client.submit_many(naps("acme.stuck.default", 300, 0)).await);
+    Metrics::reach(&[&dispatcher], &[("tds_arrived_total", 300), ("tds_lanes pool=stuck", 1)])
+        .await;
+    let mut load = Load::start(system.url(), "sound").await;
+    dispatcher.terminate().await.success();
+
+    for queue in ["tds.lane.stuck.1", "tds.outcomes.stuck", "tds.journal.stuck"] {
+        control(&mut broker, STOP, queue).await;
+        dispatcher.restart().await;
+        let error = format!("the queue {queue} is unavailable");
+        dispatcher.wait_for_log(&error).await;
+        load.flows().await;
+        // Long enough for the pool to be tried again.
+        let reconnects = async || dispatcher.log().matches("reconnecting").count();
+        holds_for(Duration::from_secs(4), "it has reconnected once", async || {
+            reconnects().await == 1
+        })
+        .await;
+        assert!(system.run(&["doctor"]).await.success().contains(&error));
+
+        let taken = dispatcher.log().matches("took the pool pool=stuck").count();
+        control(&mut broker, RESTART, queue).await;
+        dispatcher.wait_for_log_times("took the pool pool=stuck", taken + 1).await;
+        dispatcher.terminate().await.success();
+    }
+    // No pool needs this one to run.
+    control(&mut broker, STOP, "tds.expired").await;
+    dispatcher.restart().await;
+    dispatcher.wait_for_log("the queue tds.expired is unavailable").await;
+    load.finish().await;
+    let _worker = system.worker("stuck", 16).await.echo();
+    while !owed.is_empty() {
+        owed.remove(&client.result().await.id);
+    }
 }
 
 #[tokio::test]
-async fn a_pool_with_stuck_lanes_sets_its_new_tasks_aside_and_waits_out_its_deadline() {
-    let error = gives_up_alone(40).await;
-    assert!(error.contains("pool=stuck") && error.contains("confirming a message"), "{error}");
+async fn tasks_that_find_no_room_during_an_alarm_come_again_in_order_and_restart_nothing() {
+    const TASKS: usize = 120;
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let mut client = system.client("web").await;
+    fill_backlog(&client, TASKS).await;
+    let dispatcher = system.serve(POOLS).await;
+    let _worker = system.worker("sound", 1).await.echo();
+    dispatcher.wait_for_log_times("took the pool", 2).await;
+    broker.raise_alarm(Alarm::Memory).await.unwrap();
+    dispatcher.wait_for_log("memory or disk alarm").await;
+    dispatcher.rewrite_config(&format!("{POOLS}\n{SOURCE}"));
+    dispatcher.wait_for_log("no room for new tasks").await;
+    broker.clear_alarm(Alarm::Memory).await.unwrap();
+
+    let mut worker = system.worker("stuck", 1).await;
+    for number in 0..TASKS {
+        let attempt = worker.next().await;
+        assert_eq!(attempt.id, number.to_string());
+        attempt.complete("").await;
+    }
+    round_trip(&mut client, "sound").await;
+    ["stuck", "sound"].into_iter().for_each(|pool| assert_taken_once(&dispatcher, pool));
 }
 
 #[tokio::test]
-async fn with_too_many_to_set_aside_it_gives_up_before_the_connection_is_lost() {
-    let error = gives_up_alone(120).await;
-    assert!(error.contains("pool=stuck") && error.contains("putting new tasks away"), "{error}");
-}
-
-#[tokio::test]
-async fn a_stuck_result_queue_stops_no_pool_client_or_router_and_gets_its_results_later() {
+async fn stuck_result_queues_stop_no_pool_client_or_router_and_get_each_result_once_later() {
+    const QUEUES: usize = 40;
     let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
     let system = System::on(&broker).await;
     let dispatcher = system.serve("[pools.shared]\n[pools.sound]").await;
@@ -75,28 +149,92 @@ async fn a_stuck_result_queue_stops_no_pool_client_or_router_and_gets_its_result
         (system.worker("shared", 50).await.echo(), system.worker("sound", 1).await.echo());
     let mut stuck = PlainClient::with_queue(system.url(), "tds.results.stuck").await;
     stuck.amqp.declare(&stuck.result_queue, &[("x-queue-type", text("quorum"))]).await;
+    let instances: Vec<_> = (0..QUEUES).map(|it| format!("tds.results.stuck.{it}")).collect();
+    for queue in &instances {
+        stuck.amqp.declare(queue, &[]).await;
+    }
     let mut other = system.client("other").await;
     let first = stuck.submit(Task::new("acme.shared.default", "")).await;
     eventually("a result", async || stuck.amqp.depth(&stuck.result_queue).await == Some(1)).await;
-    control(&mut broker, "suspend", "tds.results.stuck").await;
+    control(&mut broker, "sys:suspend", "tds.results.stuck").await;
 
     // More than the broker reads on one channel before it stops reading the whole connection.
-    let tasks = (0..1000).map(|_| Task::new("acme.shared.default", ""));
-    let mut owed = BTreeSet::from_iter(stuck.submit_many(tasks).await.into_iter().chain([first]));
-    stuck.submit(Task::new("no pool", "")).await;
-    // Once for the pool, and once for the router.
-    eventually("the queue to be left out", async || {
+    let task = || Task::new("acme.shared.default", "");
+    let mut owed = BTreeSet::from_iter(stuck.submit_many((0..1000).map(|_| task())).await);
+    owed.extend([first, stuck.submit(Task::new("no pool", "")).await]);
+    let reply_to = |queue: &String| task().properties(|it| it.with_reply_to(queue.as_str().into()));
+    stuck.submit_many(instances.iter().map(reply_to)).await;
+    // The first queue counts for the pool and for the router.
+    eventually("the queues to count as stuck", async || {
         round_trip(&mut other, "sound").await;
-        dispatcher.log().matches("confirms nothing queue=\"tds.results.stuck\"").count() >= 2
+        round_trip(&mut other, "shared").await;
+        dispatcher.log().matches("slow or stuck queue=\"tds.results.stuck").count() >= QUEUES + 2
     })
     .await;
-    round_trip(&mut other, "shared").await;
     other.submit(Task::new("other.new.default", "")).await;
     dispatcher.wait_for_log("took the pool pool=new").await;
 
-    control(&mut broker, "resume", "tds.results.stuck").await;
+    control(&mut broker, "sys:resume", "tds.results.stuck").await;
     while !owed.is_empty() {
-        owed.remove(&stuck.result().await.id);
+        let id = stuck.result().await.id;
+        assert!(owed.remove(&id), "{id} came twice");
     }
+    let waiting = [("tds_result_tasks client=stuck", QUEUES as u32)];
+    Metrics::reach(&[&dispatcher], &waiting).await;
     ["shared", "sound"].into_iter().for_each(|pool| assert_taken_once(&dispatcher, pool));
+}
+
+#[tokio::test]
+async fn a_drain_keeps_the_results_of_a_stuck_queue_and_moves_each_task_once() {
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let mut dispatcher = system.serve("[pools.jobs]").await;
+    dispatcher.wait_for_log("took the pool").await;
+    dispatcher.terminate().await.success();
+    let mut client = PlainClient::with_queue(system.url(), "tds.results.stuck").await;
+    client.amqp.declare(&client.result_queue, &[("x-queue-type", text("quorum"))]).await;
+    let task = || Task::new("acme.jobs.default", "");
+    let overdue = client.submit_many((0..600).map(|_| task().header("tds-deadline", 1))).await;
+    client.submit_many((0..10).map(|_| task())).await;
+    control(&mut broker, "sys:suspend", "tds.results.stuck").await;
+
+    let drain = ["pool", "drain", "jobs", "--to", "out"];
+    assert!(system.run(&drain).await.success().contains("kept 600 results"));
+    assert_eq!(client.amqp.depth("out").await, Some(10));
+    control(&mut broker, "sys:resume", "tds.results.stuck").await;
+    dispatcher.restart().await;
+    let mut owed = BTreeSet::from_iter(overdue);
+    while !owed.is_empty() {
+        owed.remove(&client.result().await.id);
+    }
+}
+
+#[tokio::test]
+async fn an_sdk_client_of_a_stuck_pool_goes_on_submitting_to_the_others() {
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let _dispatcher = system.serve("[pools.stuck]\n[pools.sound]").await;
+    eventually("the intake to be bound", async || {
+        let queues = system.vhost.queues().await.unwrap();
+        queues.iter().any(|queue| queue.name == "tds.intake.stuck" && queue.consumers > 0)
+    })
+    .await;
+    control(&mut broker, "sys:suspend", "tds.intake.stuck").await;
+
+    let client = Client::builder(system.url(), "web").timeout(Duration::from_secs(8));
+    let client = client.connect().await.unwrap();
+    let send = async |domain: usize, pool| {
+        client.domain(&format!("d{domain}")).unwrap().send(Request::raw(pool, "")).await
+    };
+    let mut stuck = std::pin::pin!(join_all((0..300).map(|domain| send(domain, "stuck"))));
+    let mut sound = 0;
+    let outcomes = loop {
+        tokio::select! {
+            biased;
+            outcomes = &mut stuck => break outcomes,
+            sent = send(0, "sound") => sound += sent.map(|_| 1).unwrap(),
+        }
+    };
+    assert!(outcomes.iter().all(Result::is_err) && sound > 0);
+    send(0, "sound").await.unwrap();
 }

@@ -7,6 +7,7 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     mocking::MockCluster,
     producer::DefaultProducerContext,
+    types::{RDKafkaApiKey, RDKafkaRespErr},
 };
 use serde_json::Value;
 
@@ -25,6 +26,12 @@ impl Kafka {
             mock.create_topic(topic, partitions, 1).unwrap();
         }
         Self { server: mock.bootstrap_servers(), mock }
+    }
+
+    /// Gives that answer to so many of the next batches.
+    pub(super) fn refuse_as_too_large(&self, batches: usize) {
+        let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+        self.mock.request_errors(RDKafkaApiKey::Produce, &vec![refusal; batches]);
     }
 
     /// Writes a record for each line, which is `key=value` or only a value.

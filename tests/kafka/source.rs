@@ -6,7 +6,7 @@ use tds_dev_broker::{Permissions, User};
 
 use super::cluster::{Kafka, header};
 use crate::support::{
-    Outcome, PlainClient, PlainWorker, System, Task, eventually, eventually_some,
+    Outcome, PlainClient, PlainWorker, System, Task, eventually, eventually_some, text,
 };
 
 const GROUP: &str = "tds.render";
@@ -92,6 +92,30 @@ async fn a_record_becomes_a_task_and_its_result_a_record_once_kafka_takes_it() {
 }
 
 #[tokio::test]
+async fn any_text_is_a_domain_and_other_bytes_are_none() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
+    let domain = "shop.example/é%41";
+    for tenant in [b"caf\xe9", "é".repeat(64).as_bytes(), domain.as_bytes()] {
+        let header = [b"-Htenant=", tenant].concat();
+        kafka.produce("jobs", &[OsStr::from_bytes(&header)], "input").await;
+    }
+    let config = source(&kafka, "domain_from = 'header:tenant'\nresults_topic = 'done'");
+    let _dispatcher = system.serve(&config).await;
+    let letters = dead_letters(&system, 2).await;
+    let errors: String = letters.iter().map(|letter| letter["error"].to_string()).collect();
+    assert!(errors.contains("not UTF-8") && errors.contains("255"), "{errors}");
+
+    let mut worker = system.worker("render", 1).await;
+    let attempt = worker.next().await;
+    assert_eq!(attempt.domain, domain);
+    attempt.finish(Outcome::completed("").header("trace", text("t"))).await;
+    let results = kafka.records("done", 3).await;
+    let result = results.iter().find(|result| header(result, "tds-domain") == Some(domain));
+    assert_eq!(header(result.unwrap(), "trace"), Some("t"));
+}
+
+#[tokio::test]
 async fn no_client_can_have_a_result_written_to_a_sources_topic() {
     let system = System::new().await;
     let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
@@ -150,18 +174,33 @@ async fn records_are_read_however_they_are_compressed() {
 }
 
 #[tokio::test]
-async fn an_output_too_large_for_kafka_is_left_out_of_its_result() {
+async fn a_large_output_is_left_out_of_its_result_only_if_kafka_refuses_it() {
     let system = System::new().await;
     let kafka = Kafka::with_topics(&[("jobs", 1), ("done", 1)]);
     kafka.produce("jobs", NO_ARGUMENTS, "input").await;
     let config = source(&kafka, "domain = 'acme'\nresults_topic = 'done'");
     let _dispatcher = system.serve(&config).await;
+    kafka.refuse_as_too_large(2);
     let _worker =
-        system.worker("render", 1).await.run(async |_| Outcome::completed(vec![0; 2 << 20]));
+        system.worker("render", 1).await.run(async |_| Outcome::completed(vec![b'x'; 2 << 20]));
 
     let result = &kafka.records("done", 1).await[0];
     assert_eq!(header(result, "tds-status"), Some("completed"));
     assert!(header(result, "tds-output-dropped").unwrap().contains("too large"));
+
+    kafka.produce("jobs", NO_ARGUMENTS, "input").await;
+    let result = &kafka.records("done", 2).await[1];
+    assert_eq!(result["payload"].as_str().map(str::len), Some(2 << 20));
+}
+
+#[tokio::test]
+async fn a_source_reads_under_the_new_group_protocol() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("jobs", 1)]);
+    kafka.produce("jobs", NO_ARGUMENTS, "input").await;
+    let config = source(&kafka, "domain = 'acme'\noptions.group.protocol = 'consumer'");
+    let _dispatcher = system.serve(&config).await;
+    expect_tasks(&mut system.worker("render", 1).await, 1, 1).await;
 }
 
 #[tokio::test]
@@ -171,7 +210,7 @@ async fn a_record_that_cannot_become_a_task_is_a_dead_letter_and_the_next_goes_o
     let large = [b"-Hlarge=", &[b'x'; 70_000][..]].concat();
     let bad: [(&[u8], &str, &str); 6] = [
         (b"-Ha=b", "no key", "it has no key"),
-        (b"-Ha=b", "a.b=dotted key", "not a valid name"),
+        (b"-Ha=b", "a\tb=control character", "not a valid name"),
         (b"-H\xff=b", "acme=header name", "not UTF-8"),
         (b"-Htds-priority=now", "acme=priority", "not a priority"),
         (b"-Htds-delay-ms=soon", "acme=delay", "tds-delay-ms must be"),

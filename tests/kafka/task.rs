@@ -49,6 +49,24 @@ async fn a_task_writes_its_record_to_an_allowed_server_and_topic_only() {
 }
 
 #[tokio::test]
+async fn a_record_is_too_large_only_if_kafka_refuses_it_alone() {
+    let system = System::new().await;
+    let kafka = Kafka::with_topics(&[("audit", 1)]);
+    let dispatcher = system.serve(&pool(&kafka, "")).await;
+    let _worker = builtin_worker(&system, &dispatcher, &[]);
+    let mut client = system.client("web").await;
+    let value = "x".repeat(2 << 20);
+
+    for (refusals, status) in [(2, "failed"), (1, "completed")] {
+        kafka.refuse_as_too_large(refusals);
+        client.submit(publish(&kafka, "audit", json!(value))).await;
+        let result = client.result().await;
+        assert_eq!((result.status.as_str(), result.attempt), (status, 1), "{result:?}");
+    }
+    assert!(kafka.records("audit", 1).await[0]["payload"] == format!("{value:?}"));
+}
+
+#[tokio::test]
 async fn a_task_is_retried_until_kafka_acknowledges_it() {
     let system = System::new().await;
     let kafka = Kafka::with_topics(&[("audit", 1)]);
@@ -84,4 +102,25 @@ async fn a_bad_option_is_refused_by_its_key_and_its_value_is_not_shown() {
         assert!(error.contains(&format!("options.{key:?}: {problem}")), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn options_that_do_not_work_together_are_refused() {
+    let system = System::new().await;
+    let check = async |options: &str| {
+        let source =
+            "pool = 'p'\nservers = ['k.test']\ntopic = 't'\ndomain = 'd'\nresults_topic = 'r'";
+        system.write("tds.toml", format!("[[kafka_sources]]\n{source}\noptions = {{ {options} }}"));
+        system.run(&["config", "check", "tds.toml"]).await
+    };
+    for (options, named) in [
+        ("group.protocol = 'consumer', session.timeout.ms = 9000", "session.timeout.ms"),
+        ("max.poll.interval.ms = 1000", "max.poll.interval.ms"),
+        ("enable.idempotence = true, retries = 0", "retries"),
+        ("security.protocol = 'sasl_plaintext', sasl.mechanism = 'PLAIN'", "sasl.username"),
+    ] {
+        let checked = check(options).await;
+        assert!(checked.failure(1).contains(named), "{checked:?}");
+    }
+    check("security.protocol = 'ssl', ssl.ca.location = 'on-another-machine.pem'").await.success();
 }

@@ -46,3 +46,55 @@ async fn a_cancel_ends_a_running_task_and_one_that_awaits_its_retry() {
     assert_eq!((&*result.id, &*result.status), ("retried", "cancelled"));
     assert!(worker.next_within(A_WHILE).await.is_none());
 }
+
+#[tokio::test]
+async fn a_cancel_covers_a_task_that_it_overtook_and_not_one_that_was_sent_again() {
+    let system = System::new().await;
+    let mut dispatcher = system.serve(&jobs("")).await;
+    let mut client = system.client("web").await;
+    client.submit(task("acme", "first").header("tds-deadline", 1)).await;
+    client.result().await;
+    eventually("the intake to open", async || {
+        status(&system).await["prefetch_count"].as_u64() > Some(0)
+    })
+    .await;
+    dispatcher.terminate().await.success();
+
+    let with_priority = |task: Task, priority| task.properties(|it| it.with_priority(priority));
+    client.submit_many(numbered("acme", 90).map(|task| with_priority(task, 0))).await;
+    client
+        .submit(with_priority(
+            Task::new("acme.jobs.cancel", "").id("acme-00089").without_result(),
+            9,
+        ))
+        .await;
+    dispatcher.restart().await;
+    assert_eq!(client.result_of("acme-00089").await.status, "cancelled");
+
+    let _worker = system.worker("jobs", 4).await.echo();
+    client.results(89).await;
+    client.submit(with_priority(task("acme", "acme-00089"), 0)).await;
+    assert_eq!(client.result().await.status, "completed");
+}
+
+#[tokio::test]
+async fn cancels_of_forwarded_tasks_leave_the_others_in_order() {
+    let system = System::new().await;
+    let _dispatcher = system.serve(&jobs("throttle_ahead = '30s'")).await;
+    let (mut client, mut worker) = (system.client("web").await, system.worker("jobs", 1).await);
+    let steady = client.submit_many(numbered("steady", 300)).await;
+    let fickle = system.client("fickle").await;
+    let mut started = Vec::new();
+    while started.len() < steady.len() {
+        let attempt = worker.next().await;
+        attempt.complete("").await;
+        started.extend((attempt.domain == "steady").then_some(attempt.id));
+        match started.len() % 20 {
+            1 => drop(fickle.submit(task("fickle", "again and again")).await),
+            5 => fickle.cancel("fickle", "jobs", "again and again").await,
+            _ => {}
+        }
+    }
+    assert_eq!(started, steady);
+    assert!(client.results(300).await.iter().all(|result| ending(result) == ("completed", 1)));
+}

@@ -62,11 +62,11 @@ async fn listing_changes_nothing_however_often_and_however_many_list() {
     }
     let dropped = system.run(&["dead", "drop", "jobs", "--domain", "other"]).await;
     assert_eq!(dropped.success(), "dropped 2 dead letters\n");
-    assert_eq!(client.amqp.depth("tds.dead.jobs").await, Some(300));
+    client.amqp.await_depth("tds.dead.jobs", 300).await;
     for id in &submitted[..100] {
         assert_eq!(&TaskResult::from(client.amqp.get("tds.dead.jobs").await.unwrap()).id, id);
     }
-    assert_says(system.run(&["dead", "drop", "jobs"]).await.success(), "200 dead letters");
+    assert_says(system.run(&["dead", "drop", "jobs", "--yes"]).await.success(), "200 dead letters");
     assert_eq!(client.amqp.depth("tds.dead.jobs").await, Some(0));
 }
 
@@ -106,7 +106,7 @@ async fn a_task_that_was_rejected_on_arrival_is_submitted_again() {
     assert!(dead_letters(&system, "_unrouted", 0).await.is_empty());
     let tasks = [
         task("acme", "early"),
-        Task::new("acme.jobs", "").id("short"),
+        Task::new("acme.no pool.default", "").id("bad"),
         Task::new("", "").id("nobody"),
     ];
     client.submit_many(tasks).await;
@@ -120,8 +120,8 @@ async fn a_task_that_was_rejected_on_arrival_is_submitted_again() {
     let replay = system.run(&["dead", "replay", "_unrouted"]).await;
     assert_says(replay.failure(1), "left 1 dead letter");
     assert_eq!(client.result_of("early").await.text(), "early");
-    assert_eq!(client.result_of("short").await.status, "rejected");
-    assert_eq!(ids(&dead_letters(&system, "_unrouted", 2).await), ["nobody", "short"]);
+    assert_eq!(client.result_of("bad").await.status, "rejected");
+    assert_eq!(ids(&dead_letters(&system, "_unrouted", 2).await), ["nobody", "bad"]);
 }
 
 #[tokio::test]
@@ -134,7 +134,7 @@ async fn retention_removes_letters_and_a_shorter_one_hides_those_that_are_there(
     dispatcher.rewrite_config(&jobs(r#"retention = "1s""#));
     dead_letters(&system, "jobs", 0).await;
     assert_says(system.run(&["dead", "replay", "jobs"]).await.success(), "replayed 0");
-    system.run(&["dead", "drop", "jobs"]).await.success();
+    system.run(&["dead", "drop", "jobs", "--yes"]).await.success();
 
     client.submit(task("acme", "new").header("tds-deadline", 1)).await;
     client.result_of("new").await;

@@ -98,14 +98,14 @@ async fn a_bad_time_is_rejected_with_the_allowed_range() {
     let mut client = system.client("web").await;
     for header in ["tds-delay-ms", "tds-not-before", "tds-deadline"] {
         let values: [AMQPValue; 6] =
-            [(-1).into(), i64::MAX.into(), 1.5f64.into(), true.into(), text("soon"), text("")];
+            [(-1).into(), i64::MAX.into(), (-1.5f64).into(), true.into(), text("soon"), text("")];
         let ids = client
             .submit_many(values.map(|it| Task::new("acme.jobs.default", "").header(header, it)))
             .await;
         for id in ids {
             let result = client.result_of(&id).await;
             assert_eq!(ending(&result), ("rejected", 0));
-            let range = format!("{header} must be a whole number of milliseconds from 0 to ");
+            let range = format!("{header} must be a number of milliseconds from 0 to ");
             assert_says(result.error.as_ref().unwrap(), &range);
         }
     }

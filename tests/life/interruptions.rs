@@ -1,5 +1,7 @@
 //! Workers that die.
 
+use std::time::Instant;
+
 use super::*;
 use crate::support::PlainClient;
 
@@ -59,4 +61,38 @@ async fn a_task_that_kills_sdk_workers_fails_alone() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_task_that_is_given_back_starts_again_at_once_and_then_after_the_backoff() {
+    let system = System::new().await;
+    let _dispatcher = system.serve(&jobs("max_interruptions = 4\nretry.backoff = 'fixed'")).await;
+    let (mut client, mut worker) = (system.client("web").await, system.worker("jobs", 1).await);
+    client.submit(task("acme", "hopeless")).await;
+    let mut last_nack = Instant::now();
+    for number in 1..=4 {
+        let attempt = worker.next().await;
+        assert_eq!(attempt.number, number);
+        assert!(number <= 2 || last_nack.elapsed() >= Duration::from_secs(1));
+        last_nack = Instant::now();
+        attempt.reject(true).await;
+    }
+    assert_eq!(ending(&client.result().await), ("failed", 4));
+}
+
+#[tokio::test]
+async fn long_tasks_all_run_again_after_their_worker_has_died_twice() {
+    let system = System::new().await;
+    let _dispatcher = system.serve(&jobs("")).await;
+    system.client("web").await.submit_many(numbered("acme", 100)).await;
+    for _ in 0..3 {
+        let mut worker = system.worker("jobs", 100).await;
+        let all = async {
+            for _ in 0..100 {
+                worker.next().await;
+            }
+        };
+        crate::support::within_deadline("all the tasks to run side by side", all).await;
+        worker.die().await;
+    }
 }

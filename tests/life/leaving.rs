@@ -114,7 +114,7 @@ async fn a_drain_finds_tasks_that_no_dispatcher_has_seen_and_unpacks_them() {
     system.run_with_stdin(&["submit", "jobs", "--domain", "acme"], "1\n2\n3\n").await.success();
     system.run(DRAIN).await.success();
     assert_eq!(inputs(&take_all(&system, "out").await), ["plain", "1", "2", "3"]);
-    assert_eq!(client.amqp.depth("tds.router").await, Some(1));
+    client.amqp.await_depth("tds.router", 1).await;
 }
 
 #[tokio::test]
@@ -133,9 +133,7 @@ async fn a_drain_that_is_refused_or_killed_loses_nothing() {
     assert_says(refused.failure(1), "run it again");
     let mut killed = system.spawn(DRAIN);
     eventually("the drain to begin", async || client.amqp.depth("out").await.is_some()).await;
-    if killed.is_running() {
-        killed.kill().await;
-    }
+    killed.kill_if_running().await;
     system.run(DRAIN).await.success();
 
     let moved = [take_all(&system, "small").await, take_all(&system, "out").await].concat();
@@ -156,7 +154,7 @@ async fn only_an_empty_pool_is_deleted_and_its_name_can_be_used_again() {
     assert_says(system.run(DELETE).await.failure(1), "has 2 tasks");
     assert_says(system.run(DRAIN).await.success(), "moved 2 tasks");
     assert_says(system.run(DELETE).await.failure(1), "has 1 dead letter");
-    system.run(&["dead", "drop", "jobs"]).await.success();
+    system.run(&["dead", "drop", "jobs", "--yes"]).await.success();
 
     dispatcher.restart().await;
     system.run(DELETE).await.success();

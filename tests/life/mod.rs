@@ -2,6 +2,8 @@
 
 mod broker_timeout;
 mod cancels;
+mod checkpoints;
+mod crashes;
 mod dead_letters;
 mod delays;
 mod interruptions;
@@ -9,6 +11,7 @@ mod leaving;
 mod pauses;
 mod retries;
 mod timeouts;
+mod unique;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -10,7 +10,12 @@ async fn a_paused_domain_stays_paused_across_a_crash_and_holds_up_no_other() {
     let system = System::new().await;
     let mut dispatcher = system.serve(&jobs(LITTLE_MEMORY)).await;
     let mut client = system.client("web").await;
-    system.run(&["pause", "jobs", "--domain", "acme"]).await.success();
+    dispatcher.takes("jobs").await;
+    let said = system.run(&["pause", "jobs", "--domain", "acme"]).await;
+    assert_eq!(
+        said.success(),
+        "paused the domain acme in the pool jobs, with 0 tasks waiting or delayed\n"
+    );
     dispatcher.kill().await;
     dispatcher.restart().await;
 
@@ -96,7 +101,7 @@ async fn a_command_says_when_there_is_no_dispatcher_or_no_such_pool() {
     let for_the_broker: [&[&str]; 5] = [
         &["dead", "list", "nope"],
         &["dead", "replay", "nope"],
-        &["dead", "drop", "nope"],
+        &["dead", "drop", "nope", "--yes"],
         &["pool", "drain", "nope", "--to", "out"],
         &["pool", "delete", "nope"],
     ];

@@ -127,15 +127,16 @@ async fn a_retry_that_the_broker_does_not_take_is_not_lost() {
     let (management, tier) = (system.vhost.management(), "tds.delay.250");
     let path = ["policies", system.vhost.name(), "full"];
     let definition = json!({"max-length-bytes": 1, "overflow": "reject-publish"});
+    // Once tds has seen the policy, it refuses new tasks. These are accepted before.
+    system.run(&["pause", "jobs"]).await.success();
+    let ids = client.submit_many(numbered("acme", 100)).await;
     management.put(&path, json!({"pattern": tier, "definition": definition})).await.unwrap();
-    let mut ids = Vec::new();
-    eventually("the broker to refuse a retry", async || {
-        ids.push(client.submit(Task::new("acme.jobs.default", "")).await);
-        dispatcher.log().contains("refused")
-    })
-    .await;
+    eventually("the policy to be in force", async || !dispatcher.is_ready().await).await;
+    system.run(&["resume", "jobs"]).await.success();
+    dispatcher.wait_for_log("the pool has stopped").await;
     management.delete(&path).await.unwrap();
     all_complete(&mut client, ids).await;
+    eventually("the policy to be gone", async || dispatcher.is_ready().await).await;
 
     await_counts(&system, &[("delayed", 0), ("waiting", 0), ("in_flight", 0)]).await;
     client.amqp.channel.queue_delete(tier.into(), QueueDeleteOptions::default()).await.unwrap();

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
+use nix::{sys::signal::kill, unistd::Pid};
 
 use super::*;
 use crate::support::{Metrics, Outcome};

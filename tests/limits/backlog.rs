@@ -7,7 +7,8 @@ const KEY: &str = "acme.work.default";
 #[tokio::test]
 async fn tasks_past_max_backlog_are_rejected_and_not_kept_until_there_is_room() {
     let system = System::new().await;
-    let config = "[pools.work]\nmax_in_memory = 10\ndomains.acme.max_backlog = 30";
+    // A task that has moved on to the worker queue no longer counts, so none may.
+    let config = "[pools.work]\nmax_in_memory = 10\nmax_running = 1\ndomains.acme.max_backlog = 30";
     let mut dispatcher = system.serve(config).await;
     let mut client = system.client("web").await;
     let mut worker = system.worker("work", 1).await;
@@ -15,7 +16,6 @@ async fn tasks_past_max_backlog_are_rejected_and_not_kept_until_there_is_room() 
     let occupying = worker.next().await;
     let ids = client.submit_many(naps(KEY, 40, 0)).await;
 
-    // A task that has moved on to the worker queue no longer counts.
     let last = client.result_of(&ids[39]).await;
     assert_eq!(last.status, "rejected");
     assert!(last.error.unwrap().contains("max_backlog"));
@@ -30,8 +30,7 @@ async fn tasks_past_max_backlog_are_rejected_and_not_kept_until_there_is_room() 
     let completed = |domain| {
         results.iter().filter(|it| it.domain == domain && it.status == "completed").count()
     };
-    assert_eq!(completed("other"), 40);
-    assert!((30..=32).contains(&completed("acme")), "{}", completed("acme"));
+    assert_eq!((completed("other"), completed("acme")), (40, 30));
     client.submit(Task::new(KEY, "")).await;
     assert_eq!(client.result().await.status, "completed");
     assert_eq!(client.amqp.depth("tds.dead.work").await, Some(0));

@@ -1,9 +1,11 @@
 //! `rate_limit`, `burst` and `shadow`.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::A_WHILE;
-use crate::support::{Metrics, Outcome, Start, Starts, System, Task, arrived, eventually, naps};
+use crate::support::{
+    Metrics, Outcome, Start, Starts, System, Task, arrived, eventually, holds_for, naps,
+};
 
 const KEY: &str = "acme.work.default";
 
@@ -79,7 +81,11 @@ async fn nothing_is_saved_up_while_the_workers_are_away() {
     before.reach(10).await;
     drop(worker);
     Metrics::reach(&[&dispatcher], &[("tds_workers", 0), ("tds_worker_tasks", 0)]).await;
-    tokio::time::sleep(Duration::from_millis(1500)).await;
+    let waited =
+        async || Metrics::of([&dispatcher]).await.sum("tds_oldest_waiting_seconds").unwrap();
+    let so_far = waited().await;
+    eventually("the backlog to wait for 30 tasks' time", async || waited().await > so_far + 1.5)
+        .await;
 
     let since = Instant::now();
     let _worker = after.plain(system.worker("work", 25).await);
@@ -108,8 +114,9 @@ async fn one_a_day_holds_across_sigkill_and_sigterm() {
         let free = client.submit(Task::new("free.work.default", "0")).await;
         eventually("dispatch to resume", async || starts.ids().contains(&free)).await;
         dispatcher.wait_for_log_times("took the pool", 2).await;
-        tokio::time::sleep(A_WHILE).await;
-        assert_eq!((starts.of("any").len(), starts.of("acme").len()), (1, 1));
+        let started = async || (starts.of("any").len(), starts.of("acme").len());
+        holds_for(A_WHILE, "one task of each has started", async || started().await == (1, 1))
+            .await;
         dispatcher.terminate().await.success();
     }
 }
@@ -117,7 +124,8 @@ async fn one_a_day_holds_across_sigkill_and_sigterm() {
 #[tokio::test]
 async fn weights_hold_while_the_pools_limits_bind() {
     let system = System::new().await;
-    let config = "[pools.work]\nrate_limit = '30/s'\nmax_running = 1\ndomains.a.weight = 4";
+    // The rate is so low that it sets the pace however slowly the broker answers.
+    let config = "[pools.work]\nrate_limit = '8/s'\nmax_running = 1\ndomains.a.weight = 4";
     let dispatcher = system.serve(config).await;
     let mut client = system.client("web").await;
     client

@@ -1,7 +1,6 @@
 //! A changed file acts on the backlog that is already there.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::{fs, os::unix::fs::symlink};
 
 use serde_json::Value;
 

@@ -19,7 +19,8 @@ async fn any_dispatcher_answers_for_every_pool_in_conductors_shapes() {
     for dispatcher in &dispatchers {
         let sizes = json!({ "a": 1, "b": 2, "shared:c": 30, "nope": 0 });
         eventually("the sizes", async || dispatcher.get(path).await.json() == sizes).await;
-        assert_eq!(dispatcher.get("/api/pools").await.json()["pools"].as_array().unwrap().len(), 4);
+        let pools = async || dispatcher.get("/api/pools").await.json()["pools"].take();
+        eventually("all pools", async || pools().await.as_array().unwrap().len() == 4).await;
 
         let workers = eventually_some("both workers", async || {
             let workers = dispatcher.get("/api/tasks/queue/polldata?taskType=d").await.json();

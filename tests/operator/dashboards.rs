@@ -7,10 +7,13 @@ use tds_dev_broker::Port;
 use super::*;
 
 const CONFIG: &str = "
+[pools.render]
+cost_limit = '1000000/s'
 [pools.render.domains.quiet]
 rate_limit = '1000/s'
 [pools.render.domains.flood]
 rate_limit = '1/s'
+cost_limit = '1/s'
 shadow = true
 [archive]
 state = 'enabled'
@@ -53,6 +56,7 @@ async fn alert_queries(prometheus: &Prometheus) -> Vec<String> {
             .replace(" > ", " > bool ")
             .replace(" < ", " < bool ")
             .replace("offset 5m", "offset 1s")
+            .replace(":10s]", ":1s]")
     };
     rules.await.iter().map(query).collect()
 }
@@ -118,7 +122,7 @@ async fn every_query_has_data_and_every_metric_is_well_formed_and_documented() {
             .await;
     }
 
-    let text = dispatcher.get("/metrics").await.body;
+    let text = dispatcher.get("/metrics").await.body + &dispatcher.get("/metrics/usage").await.body;
     let mut check = tools::promtool();
     check.args(["check", "metrics"]);
     Process::spawn_with_stdin(&mut check, text.as_bytes()).wait().await.success();

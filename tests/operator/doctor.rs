@@ -1,5 +1,8 @@
 //! Each verdict, provoked on a real broker.
 
+use futures::StreamExt;
+use lapin::{BasicProperties, options::BasicConsumeOptions, types::FieldTable};
+
 use super::*;
 
 const TASK_TIME: Duration = Duration::from_millis(100);
@@ -7,7 +10,6 @@ const TASK_TIME: Duration = Duration::from_millis(100);
 /// What the doctor says of the pool `render`, once that passes `test`.
 async fn finding_when(system: &System, test: impl Fn(&Value) -> bool) -> Value {
     eventually_some("the doctor's finding", async || {
-        tokio::time::sleep(Duration::from_millis(200)).await;
         let report = system.run(&["doctor", "--json"]).await.json();
         println!("{report}");
         Some(named(&report["pools"], "pool", "render").clone()).filter(&test)
@@ -62,8 +64,11 @@ async fn slow_workers_are_blamed_under_either_throttle_ahead_and_the_flood_is_na
         client.result_of(&quiet).await;
         client.results(20).await;
 
-        let finding = finding_when(&system, |finding| finding["bottleneck"] == "workers").await;
-        assert_eq!(finding["noisy_domains"], serde_json::json!(["flood"]));
+        let names_the_flood = |finding: &Value| {
+            finding["bottleneck"] == "workers"
+                && finding["noisy_domains"] == serde_json::json!(["flood"])
+        };
+        let finding = finding_when(&system, names_the_flood).await;
         assert!(finding["advice"].as_str().unwrap().contains("slot"), "{finding}");
     }
 }
@@ -77,12 +82,11 @@ async fn a_small_prefetch_count_makes_the_dispatcher_the_bottleneck() {
     // However fast the machine, tasks keep coming faster than one at a time can be read.
     let feed = async {
         loop {
-            if client.amqp.depth(&tds_wire::topology::intake("render").name).await < Some(1000) {
-                client
-                    .submit_many(tasks("acme.render.default", 500).map(Task::without_result))
-                    .await;
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            poll(async || {
+                (client.amqp.depth("tds.intake.render").await < Some(1000)).then_some(())
+            })
+            .await;
+            client.submit_many(tasks("acme.render.default", 500).map(Task::without_result)).await;
         }
     };
     let blames_prefetch =
@@ -109,9 +113,12 @@ async fn a_limit_is_blamed_and_what_it_holds_wants_no_slots() {
 
         let advice = advice_for(&system, "limit").await;
         assert!(advice.contains(key) && advice.contains(whose), "{advice}");
-        let metrics = Metrics::of([&dispatcher]).await;
-        assert!(metrics.sum("tds_wanted_slots").unwrap() <= 2.0);
-        assert!(metrics.sum("tds_input_tasks").unwrap() > 50.0);
+        eventually("a backlog that wants no slots", async || {
+            let metrics = Metrics::of([&dispatcher]).await;
+            metrics.sum("tds_input_tasks") > Some(50.0)
+                && metrics.sum("tds_wanted_slots").unwrap() <= 2.0
+        })
+        .await;
     }
 }
 
@@ -120,6 +127,7 @@ async fn a_pause_is_blamed_with_the_command_that_ends_it() {
     let system = System::new().await;
     let dispatcher = system.serve("[pools.render]").await;
     let _worker = system.worker("render", 1).await.echo();
+    dispatcher.takes("render").await;
     system.run(&["pause", "render", "--domain", "acme"]).await.success();
     system.client("web").await.submit_many(tasks("acme.render.default", 5)).await;
     assert!(advice_for(&system, "paused").await.contains("`tds resume render --domain acme`"));
@@ -186,6 +194,37 @@ async fn workers_that_ack_without_replying_are_named() {
 }
 
 #[tokio::test]
+async fn a_worker_with_auto_ack_is_named_with_the_calls_to_change() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.render]").await;
+    system.client("web").await.submit_many(tasks("acme.render.default", 500)).await;
+    let (amqp, queue) = (system.amqp().await, "tds.work.render.shared");
+    eventually("a forward", async || amqp.depth(queue).await > Some(0)).await;
+    let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
+    let consume =
+        amqp.channel.basic_consume(queue.into(), "".into(), options, FieldTable::default());
+    let mut attempts = consume.await.unwrap();
+    let work = async {
+        loop {
+            let attempt = attempts.next().await.unwrap().unwrap().properties;
+            tokio::time::sleep(10 * TASK_TIME).await;
+            let reply = BasicProperties::default()
+                .with_app_id("hoarder".into())
+                .with_correlation_id(attempt.correlation_id().clone().unwrap());
+            amqp.publish("", attempt.reply_to().as_ref().unwrap().as_str(), reply, b"")
+                .await
+                .unwrap();
+        }
+    };
+    tokio::select! {
+        note = note_with(&system, "auto_ack=False") => {
+            assert!(note.contains(queue) && note.contains("hoarder"), "{note}");
+        }
+        () = work => {}
+    }
+}
+
+#[tokio::test]
 async fn a_refused_reload_is_a_problem_until_the_file_is_mended() {
     let system = System::new().await;
     let dispatcher = system.serve("").await;
@@ -210,4 +249,45 @@ async fn a_queue_with_other_arguments_is_named_as_the_pools_problem() {
     let output = system.run(&["doctor", "broken"]).await;
     let text = output.success();
     assert!(text.contains("The pool broken cannot run") && text.contains(&intake), "{text}");
+}
+
+#[tokio::test]
+async fn a_worker_with_no_prefetch_limit_is_told_what_to_change() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.render]").await;
+    system.client("web").await.submit_many(tasks("acme.render.default", 500)).await;
+    let one_at_a_time = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let _worker = system.worker("render", 0).await.run(move |_| {
+        let lock = one_at_a_time.clone();
+        async move {
+            let _turn = lock.lock().await;
+            tokio::time::sleep(5 * TASK_TIME).await;
+            Outcome::completed("")
+        }
+    });
+    assert!(note_with(&system, "basic_qos").await.contains("tds.work.render.shared"));
+}
+
+#[tokio::test]
+async fn a_limit_that_is_not_reached_hides_no_backlog_and_long_tasks_count_as_busy() {
+    let system = System::new().await;
+    // What max_running would let through in 30 s shrinks as the tasks turn out longer. This one
+    // covers the whole backlog until they have run for 90 s.
+    let config = "[pools.render]\nrate_limit = '1000/s'\neach_domain.max_running = 150";
+    let dispatcher = system.serve(config).await;
+    let (starts, mut client) = (Starts::default(), system.client("web").await);
+    let _worker = starts.plain(system.worker("render", 3).await);
+    client.submit_many(naps("acme.render.default", 100, 0)).await;
+    client.results(100).await;
+    client.submit_many(naps("acme.render.default", 200, 3_600_000)).await;
+    eventually("the signals to show the backlog", async || {
+        let metrics = Metrics::of([&dispatcher]).await;
+        let sum = |name| metrics.sum(name).unwrap();
+        sum("tds_runnable_tasks") + sum("tds_worker_tasks") == 197.0
+            && sum("tds_wanted_slots") > 10.0
+    })
+    .await;
+    let is_full =
+        |finding: &Value| finding["evidence"].to_string().contains("has 3 of 3 slots busy");
+    assert_eq!(finding_when(&system, is_full).await["bottleneck"], "workers");
 }

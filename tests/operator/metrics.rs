@@ -20,8 +20,15 @@ async fn gauges_and_counters_follow_tasks_through_a_plain_worker() {
 
     let mut worker = system.worker("render", 1).await;
     let first = worker.next().await;
-    let held = [("tds_running_tasks", 1), ("tds_workers", 1), ("tds_wanted_slots", 10)];
-    Metrics::reach(&[&dispatcher], &held).await;
+    Metrics::reach(&[&dispatcher], &[("tds_running_tasks", 1), ("tds_workers", 1)]).await;
+    // How many slots are wanted now follows the time that the first task has taken so far.
+    eventually("the other nine to be counted, and to want slots", async || {
+        let metrics = Metrics::of([&dispatcher]).await;
+        let sum = |name| metrics.sum(name).unwrap();
+        sum("tds_runnable_tasks") + sum("tds_worker_tasks") == 9.0
+            && (2.0..=10.0).contains(&sum("tds_wanted_slots"))
+    })
+    .await;
     first.fail("broken").await;
     worker.next().await.retry("again").await;
     let _worker = worker.echo();
@@ -107,9 +114,12 @@ async fn a_backlog_is_still_counted_after_a_restart() {
     dispatcher.terminate().await;
     dispatcher.restart().await;
     Metrics::reach(&[&dispatcher], &backlog).await;
-    let metrics = Metrics::of([&dispatcher]).await;
-    assert!(metrics.sum("tds_domain_waiting_tasks domain=acme").unwrap() > 250.0);
-    assert!(metrics.sum("tds_oldest_waiting_seconds").unwrap() > 0.0);
+    eventually("the domain's backlog to show", async || {
+        let metrics = Metrics::of([&dispatcher]).await;
+        metrics.sum("tds_domain_waiting_tasks domain=acme") > Some(250.0)
+            && metrics.sum("tds_oldest_waiting_seconds") > Some(0.0)
+    })
+    .await;
 }
 
 #[tokio::test]

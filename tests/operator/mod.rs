@@ -6,6 +6,7 @@ mod doctor;
 mod metrics;
 mod page;
 mod status;
+mod usage;
 
 use std::time::Duration;
 

@@ -13,7 +13,9 @@ async fn status_shows_each_worker_and_why_each_domain_waits() {
         eventually_some(reason, async || {
             let status = system.run(&["status", "render", "--json"]).await.json();
             let pool = &status["pools"][0];
-            let is_so = named(&pool["domains"], "domain", domain)["backlog"]["waits_for"] == reason;
+            // A worker can have tasks before the owner has heard its announcement.
+            let is_so = pool["groups"][0]["sdk_workers"][0].is_object()
+                && named(&pool["domains"], "domain", domain)["backlog"]["waits_for"] == reason;
             is_so.then(|| pool.clone())
         })
         .await

@@ -10,9 +10,7 @@ import termios
 keyboard, terminal = pty.openpty()
 termios.tcsetwinsize(terminal, (24, 80))
 modes = termios.tcgetattr(keyboard)
-child = subprocess.Popen(
-    sys.argv[1:], stdin=terminal, stdout=terminal, start_new_session=True
-)
+child = subprocess.Popen(sys.argv[1:], stdin=terminal, stdout=terminal, start_new_session=True)
 os.close(terminal)
 
 screen = b""

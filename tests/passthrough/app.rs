@@ -1,4 +1,4 @@
-//! Drives the apps in `bench/passthrough/`, which import the recipes from docs/.
+//! Drives the apps in `tools/bench/frameworks/`, with the released recipes that lie beside them.
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
 
@@ -50,13 +50,13 @@ impl Drop for Worker {
 }
 
 impl<'a> App<'a> {
-    pub(super) async fn new(system: &'a System, framework: Framework) -> Self {
-        system.copy_doc_examples().await;
+    pub(super) fn new(system: &'a System, framework: Framework) -> Self {
         Self { system, framework }
     }
 
     pub(super) async fn serve(&self) -> Dispatcher {
-        self.system.serve_with("", &["--config", &format!("{}.toml", self.framework.name)]).await
+        let config = format!("tools/bench/frameworks/{}.toml", self.framework.name);
+        self.system.serve(&fs::read_to_string(tools::repository(&config)).unwrap()).await
     }
 
     pub(super) fn worker(&self, route: Route) -> Worker {
@@ -71,12 +71,8 @@ impl<'a> App<'a> {
         Process::spawn_with_stdin(&mut producer, lines.as_bytes()).wait().await.success();
     }
 
-    /// Runs the command for backing out that the framework's page prints.
     pub(super) async fn drain(&self) {
-        let page = tools::repository(&format!("docs/{}.md", self.framework.name));
-        let page = fs::read_to_string(page).unwrap();
-        let command = page.lines().find(|line| line.starts_with("tds pool drain")).unwrap();
-        self.system.run(&command.split(' ').skip(1).collect::<Vec<_>>()).await.success();
+        self.system.run(&["pool", "drain", "emails", "--to", self.framework.queue]).await.success();
     }
 
     /// Waits until that many different jobs are done, and lists each run in the order of its end.
@@ -91,8 +87,9 @@ impl<'a> App<'a> {
 
     fn python(&self, route: Route, arguments: &[&str]) -> Command {
         let mut python = self.system.python(arguments);
-        python.env("PYTHONPATH", tools::repository("bench/passthrough"));
-        python.env("USES_TDS", if route == Route::Tds { "yes" } else { "" });
+        python.env("PYTHONPATH", tools::repository("tools/bench/frameworks"));
+        python.env("ROUTE", if route == Route::Tds { "recipe" } else { "direct" });
+        python.env("ACKS_LATE", "yes");
         python
     }
 }

@@ -1,4 +1,4 @@
-//! Stock Celery and Dramatiq workers behind tds, set up as docs/ says.
+//! Stock Celery and Dramatiq workers behind a passthrough pool, set up by the released recipes.
 
 mod app;
 
@@ -25,7 +25,7 @@ fn names<'a>(jobs: impl IntoIterator<Item = &'a Value>) -> BTreeSet<&'a str> {
 
 async fn quiet_task_passes_the_flood(framework: Framework) {
     let system = System::new().await;
-    let app = App::new(&system, framework).await;
+    let app = App::new(&system, framework);
     let dispatcher = app.serve().await;
     let tasks = [jobs("noisy", 100, json!({"seconds": 0.01})), jobs("quiet", 1, json!({}))];
     app.send(Route::Tds, &tasks.concat()).await;
@@ -54,7 +54,7 @@ async fn a_quiet_dramatiq_task_passes_a_flood_that_waited_for_its_queue() {
 /// Three tasks make five runs, of which `through_tds` are forwarded by tds.
 async fn follow_up_tasks_run(framework: Framework, worker_route: Route, through_tds: u32) {
     let system = System::new().await;
-    let app = App::new(&system, framework).await;
+    let app = App::new(&system, framework);
     let dispatcher = app.serve().await;
     let _worker = app.worker(worker_route);
     let tasks = [
@@ -93,7 +93,7 @@ async fn retries_children_and_delays_of_a_dramatiq_worker_with_the_broker_go_thr
 
 async fn move_in_and_back_out(framework: Framework) {
     let system = System::new().await;
-    let app = App::new(&system, framework).await;
+    let app = App::new(&system, framework);
     let _worker = app.worker(Route::Direct);
     let brief = json!({"seconds": 0.005});
     let (before, moved) = (jobs("before", 200, brief.clone()), jobs("moved", 50, brief.clone()));
@@ -126,10 +126,28 @@ async fn dramatiq_moves_in_and_backs_out_under_load_with_nothing_lost() {
     move_in_and_back_out(DRAMATIQ).await;
 }
 
+/// Once the pool has an owner.
+async fn pause(system: &System) {
+    eventually("a pause", async || system.run(&["pause", "emails"]).await.status.success()).await;
+}
+
+#[tokio::test]
+async fn a_celery_task_can_be_retried_after_a_drain() {
+    let system = System::new().await;
+    let app = App::new(&system, CELERY);
+    let mut dispatcher = app.serve().await;
+    pause(&system).await;
+    app.send(Route::Tds, &jobs("acme", 1, json!({"fails_once": true}))).await;
+    dispatcher.terminate().await.success();
+    app.drain().await;
+    let _worker = app.worker(Route::Direct);
+    assert_eq!(names(&app.ledger_with(1).await), ["acme-0"].into());
+}
+
 #[tokio::test]
 async fn direct_traffic_that_never_lets_the_queue_drain_does_not_starve_tds() {
     let system = System::new().await;
-    let app = App::new(&system, DRAMATIQ).await;
+    let app = App::new(&system, DRAMATIQ);
     let dispatcher = app.serve().await;
     // More than the worker can do before the test's deadline.
     app.send(Route::Direct, &jobs("direct", 700, json!({"seconds": 0.2}))).await;
@@ -143,7 +161,7 @@ async fn direct_traffic_that_never_lets_the_queue_drain_does_not_starve_tds() {
 #[tokio::test]
 async fn the_measuring_script_compares_both_sides() {
     let system = System::new().await;
-    let script = tools::repository("bench/passthrough/measure.py");
+    let script = tools::repository("tools/bench/frameworks/passthrough.py");
     let mut measure = system.python(&[script.to_str().unwrap(), "dramatiq"]);
     measure.args(["--tds", env!("CARGO_BIN_EXE_tds"), "--slots", "2", "--backlog", "10"]);
     let report = Process::spawn(&mut measure).wait().await.json();

@@ -22,6 +22,7 @@ async fn no_pool_is_created_past_max_pools_even_after_a_restart() {
     let system = System::new().await;
     let mut dispatcher = system.serve("max_pools = 2\n[pools.configured]").await;
     let mut client = system.client("web").await;
+    dispatcher.takes("configured").await;
     client.submit(Task::new("acme.second.default", "")).await;
     assert_rejected(&mut client, Task::new("acme.third.default", ""), "max_pools").await;
 

@@ -35,7 +35,7 @@ async fn a_malformed_routing_key_is_rejected_and_kept() {
         (".echo.default", "domain"),
         ("a cme.echo.default", "domain"),
         ("äcme.echo.default", "domain"),
-        (&format!("{too_long}.echo.default"), "domain"),
+        (&format!("{too_long}{too_long}.echo.default"), "domain"),
     ];
     for (key, reason) in without_a_pool.iter().chain(&of_the_pool) {
         assert_rejected(&mut client, Task::new(key, "input"), reason).await;

@@ -1,9 +1,11 @@
 //! Where results go.
 
-use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
-use lapin::types::FieldTable;
+use lapin::{
+    options::{QueueDeclareOptions, QueueDeleteOptions},
+    types::FieldTable,
+};
 
-use crate::support::{Metrics, PlainClient, System, Task};
+use crate::support::{Metrics, PlainClient, System, Task, eventually, text};
 
 const KEY: &str = "acme.echo.default";
 
@@ -44,4 +46,32 @@ async fn a_result_whose_queue_is_gone_is_dropped_and_counted_and_others_arrive()
     let expected = [("tds_finished_total status=completed", 4), ("tds_results_dropped_total", 2)];
     Metrics::reach(&[&dispatcher], &expected).await;
     assert_eq!(client.amqp.depth("tds.results.gone").await, None);
+}
+
+#[tokio::test]
+async fn only_a_task_that_does_not_complete_is_returned_and_only_to_a_client_of_its_domain() {
+    let system = System::new().await;
+    let config =
+        "domains.acme.clients = ['web']\npools.p = { passthrough_queue = 'q', max_task_size = 4 }";
+    let dispatcher = system.serve(config).await;
+    let (mut web, other) = tokio::join!(system.client("web"), system.client("other"));
+    web.amqp.declare("q", &[]).await;
+    let task = |body: &str, queue: &str| {
+        let task = Task::new("acme.p.default", body).without_result().header("trace", text("t"));
+        task.header("tds-return-to", text(queue))
+    };
+
+    web.submit(task("fits", "tds.results.web")).await;
+    eventually("the forward", async || web.amqp.depth("q").await == Some(1)).await;
+    for queue in ["tds.results.other", "tds.inbox.p", "q"] {
+        web.submit(task("fits", queue)).await;
+    }
+    Metrics::reach(&[&dispatcher], &[("tds_finished_total status=rejected", 3)]).await;
+    web.submit(task("too large", "tds.results.web")).await;
+
+    let result = web.result().await;
+    assert_eq!([&result.status, result.text()], ["rejected", "too large"]);
+    assert_eq!(result.header("trace").unwrap(), "t");
+    assert_eq!(other.amqp.depth("tds.results.other").await, Some(0));
+    assert_eq!(web.amqp.depth("q").await, Some(1));
 }

@@ -1,7 +1,9 @@
 //! What becomes of each part of a submitted message.
 
-use lapin::BasicProperties;
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::{
+    BasicProperties,
+    types::{AMQPValue, FieldTable},
+};
 use tds_dev_broker::Permissions;
 
 use crate::support::{PlainClient, System, Task, text};

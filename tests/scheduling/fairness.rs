@@ -1,7 +1,6 @@
 //! How domains, and the priorities of one domain, share the workers.
 
-use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use crate::support::{Outcome, Start, Starts, System, Task, arrived, eventually, naps};
 

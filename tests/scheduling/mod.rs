@@ -4,5 +4,6 @@ mod fairness;
 mod groups;
 mod order;
 mod queue_sources;
+mod reserve;
 mod stops;
 mod throttle_ahead;

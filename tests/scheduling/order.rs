@@ -1,8 +1,6 @@
 //! A domain's tasks of one priority start in the order in which they were sent.
 
-use std::time::Duration;
-
-use crate::support::{Metrics, Starts, System, Task, arrived, naps};
+use crate::support::{Metrics, Starts, System, Task, arrived, eventually, naps};
 
 const KEY: &str = "acme.work.default";
 
@@ -40,7 +38,13 @@ async fn order_holds_through_a_lane_while_more_tasks_arrive() {
     let (client, starts) = (system.client("web").await, Starts::default());
     let mut ids = client.submit_many(naps(KEY, 300, 0)).await;
     Metrics::reach(&[&dispatcher], &[("tds_arrived_total", 300), ("tds_lanes", 1)]).await;
-    assert!(Metrics::of([&dispatcher]).await.sum("tds_memory_tasks").unwrap() <= 40.0);
+    // Gauges lag behind counters.
+    eventually("at most 40 of the tasks in memory", async || {
+        let metrics = Metrics::of([&dispatcher]).await;
+        metrics.sum("tds_domain_waiting_tasks") >= Some(299.0)
+            && metrics.sum("tds_memory_tasks") <= Some(40.0)
+    })
+    .await;
 
     let _worker = starts.plain(system.worker("work", 8).await);
     starts.reach(50).await;
@@ -132,8 +136,13 @@ async fn a_task_that_outwaits_its_forward_keeps_its_place_and_its_attempt() {
     let mut worker = system.worker("work", 1).await;
     let ids = client.submit_many(naps(KEY, 2, 0)).await;
     let slow = worker.next().await;
-    // Longer than a forward stays in the worker queue.
-    tokio::time::sleep(Duration::from_millis(6500)).await;
+    // The second task's forward expires, and tds sends another.
+    let path = ["queues", system.vhost.name(), "tds.work.work.shared"];
+    eventually("a third forward", async || {
+        let queue: serde_json::Value = system.vhost.management().get(&path).await.unwrap();
+        queue["message_stats"]["publish"].as_u64() >= Some(3)
+    })
+    .await;
     slow.complete("").await;
 
     let _worker = worker.echo();

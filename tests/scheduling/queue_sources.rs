@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use lapin::BasicProperties;
-use lapin::options::QueueDeleteOptions;
+use lapin::{BasicProperties, options::QueueDeleteOptions};
 
-use crate::support::{Amqp, Metrics, Starts, System, Task, text};
+use crate::support::{Amqp, Metrics, Starts, System, Task, holds_for, text};
 
 fn source(queue: &str, domain: &str) -> String {
     format!("[[queue_sources]]\nqueue = '{queue}'\npool = 'work'\ndomain = '{domain}'\n")
@@ -37,7 +36,10 @@ async fn classic_and_quorum_queues_are_domains_whose_backlog_stays_where_it_is()
     Metrics::reach(&[&dispatcher], &counted).await;
 
     // Long enough for what was read ahead to be journaled and acknowledged, more than once.
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    let is_mostly_unread = async || {
+        client.amqp.depth("old").await >= Some(50) && client.amqp.depth("new").await >= Some(50)
+    };
+    holds_for(Duration::from_secs(3), "most tasks are in their queues", is_mostly_unread).await;
     dispatcher.terminate().await.success();
     dispatcher.restart().await;
     Metrics::reach(&[&dispatcher], &counted).await;

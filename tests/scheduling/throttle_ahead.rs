@@ -1,7 +1,6 @@
 //! How much waits in the worker queue, or inside a worker, out of the scheduler's reach.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::support::{Outcome, Starts, System, Task, arrived, eventually, naps};
 

@@ -1,10 +1,18 @@
 //! The two SDKs, with a real dispatcher between them.
 
+mod cancel_command;
 mod client;
+mod compressed;
+mod domains;
 mod examples;
 mod handlers;
+mod mixed;
 mod outages;
+mod pull;
+mod replies;
 mod stream;
+mod terms;
+mod unique;
 mod worker;
 
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use tds_client::Request;
 use tds_worker::Worker;
 
 use super::{Double, Running, Steps, acme, doubler, finished, job, output};
-use crate::support::{System, within_deadline};
+use crate::support::{DEADLINE, System, eventually, within_deadline};
 
 #[tokio::test]
 async fn a_worker_that_starts_before_any_dispatcher_waits_for_one() {
@@ -106,4 +106,50 @@ async fn a_task_that_outlasts_the_drain_runs_again_and_uses_no_retry() {
     let (_worker, mut steps) = Steps::start(Worker::new(system.url()), &["jobs"]);
     steps.next().await.complete("done");
     assert_eq!(output(handle).await, "done");
+}
+
+#[tokio::test]
+async fn a_draining_worker_shows_as_draining_until_it_is_gone() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.jobs]").await;
+    let worker = Worker::new(system.url()).drain_timeout(DEADLINE);
+    let (worker, mut steps) = Steps::start(worker, &["jobs"]);
+    acme(&system).await.send(job("")).await.unwrap();
+    let step = steps.next().await;
+    let group =
+        async || system.run(&["status", "--json"]).await.json()["pools"][0]["groups"][0].take();
+    // A worker can have a task before the owner has heard its announcement.
+    eventually("the worker", async || group().await["sdk_workers"][0]["draining"] == false).await;
+
+    worker.stop.cancel();
+    eventually("a drain that leaves no slots", async || {
+        let group = group().await;
+        group["sdk_workers"][0]["draining"] == true && group["slots"] == 0
+    })
+    .await;
+    assert!(system.run(&["status", "jobs"]).await.success().contains("draining"));
+    step.complete("");
+    worker.drain().await;
+    eventually("no worker", async || group().await["sdk_workers"][0].is_null()).await;
+}
+
+#[tokio::test]
+async fn short_tasks_raise_the_prefetch_and_the_change_interrupts_none() {
+    let system = System::new().await;
+    let _dispatcher = system.serve("[pools.jobs]").await;
+    let worker = Worker::new(system.url()).slots(4).handle_raw("jobs", async |_, _| {
+        tokio::time::sleep(Duration::from_millis(3)).await;
+        Ok("")
+    });
+    let (_worker, acme) = (Running::start(worker), acme(&system).await);
+    eventually("a prefetch above the first, which is 5", async || {
+        for handle in acme.submit_all((0..500).map(|_| job(""))).await.unwrap() {
+            assert_eq!(finished(handle).await.attempt(), 1);
+        }
+        let path = ["consumers", system.vhost.name()];
+        let consumers: Vec<serde_json::Value> = system.vhost.management().get(&path).await.unwrap();
+        let mut own = consumers.iter().filter(|it| it["queue"]["name"] == "tds.packs.jobs.shared");
+        own.any(|consumer| consumer["prefetch_count"].as_u64() > Some(5))
+    })
+    .await;
 }

@@ -1,13 +1,22 @@
 //! AMQP straight on lapin. It shares no code with tds, so the tests hold tds to its protocol.
 
+use std::time::{Duration, Instant};
+
 use futures::StreamExt;
-use lapin::message::Delivery;
-use lapin::options::{
-    BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions,
-    ConfirmSelectOptions, QueueDeclareOptions,
+use lapin::{
+    BasicProperties, Channel, Connection, ConnectionProperties, Consumer,
+    message::Delivery,
+    options::{
+        BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions,
+        ConfirmSelectOptions, QueueDeclareOptions,
+    },
+    types::{AMQPValue, FieldTable, ShortString},
 };
-use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Consumer};
+
+use super::{eventually, eventually_some};
+
+/// RabbitMQ reports no messages for a quorum queue that has not told its count within this time.
+const COUNT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A connection with one channel, in confirm mode.
 pub(crate) struct Amqp {
@@ -44,11 +53,23 @@ impl Amqp {
 
     /// The messages that are ready in `queue` just now, or `None` if it does not exist.
     pub(crate) async fn depth(&self, queue: &str) -> Option<u32> {
-        // A missing queue closes the channel that asked.
-        let channel = self.connection.create_channel().await.unwrap();
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let declared = channel.queue_declare(queue.into(), passive, FieldTable::default()).await;
-        declared.ok().map(|queue| queue.message_count())
+        eventually_some(&format!("{queue} to tell its depth"), async || {
+            // A missing queue closes the channel that asked.
+            let channel = self.connection.create_channel().await.unwrap();
+            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+            let asked = Instant::now();
+            let declared =
+                channel.queue_declare(queue.into(), passive, FieldTable::default()).await;
+            let depth = declared.ok().map(|queue| queue.message_count());
+            (depth != Some(0) || asked.elapsed() < COUNT_TIMEOUT).then_some(depth)
+        })
+        .await
+    }
+
+    /// Waits until exactly that many are ready. Those that a closed channel held return only later.
+    pub(crate) async fn await_depth(&self, queue: &str, messages: u32) {
+        let what = format!("{messages} messages in {queue}");
+        eventually(&what, async || self.depth(queue).await == Some(messages)).await;
     }
 
     /// Takes a message from `queue`, if it has one.

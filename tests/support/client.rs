@@ -1,17 +1,20 @@
 //! A plain client: what anyone can write with an AMQP library.
 
-use std::collections::VecDeque;
-use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::{
+    collections::VecDeque,
+    ops::Deref,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt};
-use lapin::options::BasicAckOptions;
-use lapin::types::AMQPValue;
-use lapin::{BasicProperties, Consumer};
+use lapin::{BasicProperties, Consumer, options::BasicAckOptions, types::AMQPValue};
 
-use super::amqp::{next_delivery, short_text};
-use super::{Amqp, Message, within_deadline};
+use super::{
+    Amqp, Message,
+    amqp::{next_delivery, short_text},
+    within_deadline,
+};
 
 const PERSISTENT: u8 = 2;
 const WINDOW: u16 = 256;

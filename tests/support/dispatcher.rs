@@ -1,7 +1,9 @@
-use std::ops::{Deref, DerefMut};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::LazyLock;
+use std::{
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
 
 use tds_dev_broker::Port;
 use tempfile::TempDir;
@@ -49,6 +51,11 @@ impl Dispatcher {
 
     pub(crate) async fn is_ready(&self) -> bool {
         http_get(&self.url("/readyz")).await.is_ok_and(|response| response.status == 200)
+    }
+
+    /// Waits until it has taken the pool, which readiness does not tell.
+    pub(crate) async fn takes(&self, pool: &str) {
+        self.wait_for_log_times(&format!("took the pool pool={pool}\n"), 1).await;
     }
 
     /// Starts an ended dispatcher again, with the same port and file and an empty log.

@@ -7,7 +7,7 @@ use super::{Process, System, tools};
 impl System {
     /// Copies them into [`Self::directory`].
     pub(crate) async fn copy_doc_examples(&self) {
-        let mut copy = Command::new(tools::repository("scripts/doc-examples"));
+        let mut copy = Command::new(tools::repository("tools/scripts/doc-examples"));
         Process::spawn(copy.arg(self.directory())).wait().await.success();
     }
 

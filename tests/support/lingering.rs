@@ -3,10 +3,12 @@
 //! A dispatcher that a test kills may leave a declaration under way. If its virtual host is deleted
 //! just then, RabbitMQ can lose the supervisor of its dead-letter workers, and every later test fails.
 
-use std::collections::VecDeque;
-use std::ops::Deref;
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::{
+    collections::VecDeque,
+    ops::Deref,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use tds_dev_broker::Vhost;
 

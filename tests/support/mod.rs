@@ -30,5 +30,7 @@ pub(crate) use nix::sys::signal::Signal;
 pub(crate) use process::{Output, Process};
 pub(crate) use starts::{Start, Starts, arrived, most_at_once, naps};
 pub(crate) use system::System;
-pub(crate) use wait::{DEADLINE, eventually, eventually_some, within_deadline};
-pub(crate) use worker::{Outcome, PlainWorker, RunningWorker};
+pub(crate) use wait::{
+    DEADLINE, eventually, eventually_some, holds_for, poll, within, within_deadline,
+};
+pub(crate) use worker::{Attempt, Outcome, PlainWorker, RunningWorker};

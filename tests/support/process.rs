@@ -1,12 +1,17 @@
-use std::fs::{self, File};
-use std::process::{Child, Command, ExitStatus};
+use std::{
+    fs::{self, File},
+    process::{Child, Command, ExitStatus},
+    time::Duration,
+};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{eventually, eventually_some};
+use super::{DEADLINE, eventually, eventually_some, poll, within};
 
 /// A running program whose output is captured. It is killed when dropped, and its output is
 /// printed if the test fails.
@@ -86,9 +91,20 @@ impl Process {
         self.wait().await;
     }
 
+    /// The same for a program that may end by itself at any moment.
+    pub(crate) async fn kill_if_running(&mut self) {
+        self.child.kill().unwrap();
+        self.wait().await;
+    }
+
     pub(crate) async fn wait(&mut self) -> Output {
+        self.wait_for(DEADLINE).await
+    }
+
+    /// The same for a program that may rightly take longer.
+    pub(crate) async fn wait_for(&mut self, time: Duration) -> Output {
         let what = format!("the end of {}", self.description);
-        let status = eventually_some(&what, async || self.child.try_wait().unwrap()).await;
+        let status = within(time, &what, poll(async || self.child.try_wait().unwrap())).await;
         Output { status, stdout: self.read("stdout"), stderr: self.read("stderr") }
     }
 

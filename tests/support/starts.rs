@@ -1,7 +1,9 @@
 //! Tasks that take a given time, and a record of when workers of any kind ran them.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use tds_worker::Worker;
 use tokio_util::task::AbortOnDropHandle;

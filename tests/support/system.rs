@@ -1,12 +1,13 @@
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use tds_dev_broker::{Broker, Endpoint};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::lingering::Lingering;
-use super::{Amqp, Dispatcher, Output, PlainClient, PlainWorker, Process};
+use super::{Amqp, Dispatcher, Output, PlainClient, PlainWorker, Process, lingering::Lingering};
 
 static SHARED_BROKER: OnceCell<Broker> = OnceCell::const_new();
 

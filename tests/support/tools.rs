@@ -1,7 +1,6 @@
-//! Programs that tests drive besides tds. `scripts/setup` installs them.
+//! Programs that tests drive besides tds. `tools/scripts/setup` installs them.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 /// A Python with the packages of `tests/requirements.txt`.
 pub(crate) fn python() -> Command {
@@ -29,6 +28,16 @@ pub(crate) fn kcat() -> Command {
     command("kcat", path())
 }
 
+/// Has libfaketime tell the program the time of day. Set `FAKETIME` or `FAKETIME_TIMESTAMP_FILE` too.
+pub(crate) fn fake_clock(program: &mut Command) -> &mut Command {
+    let mut libraries = std::fs::read_dir("/usr/lib").unwrap().flatten();
+    let library = libraries.find_map(|folder| {
+        Some(folder.path().join("faketime/libfaketimeMT.so.1")).filter(|file| file.is_file())
+    });
+    let library = library.expect("libfaketime is missing: run tools/scripts/setup");
+    program.env("LD_PRELOAD", library).env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+}
+
 /// A file or folder of this repository, such as `docs/celery.md`.
 pub(crate) fn repository(path: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
@@ -36,7 +45,7 @@ pub(crate) fn repository(path: &str) -> PathBuf {
 
 fn command(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Command {
     let found = directories.into_iter().map(|bin| bin.join(name)).find(|file| file.is_file());
-    Command::new(found.unwrap_or_else(|| panic!("{name} is missing: run scripts/setup")))
+    Command::new(found.unwrap_or_else(|| panic!("{name} is missing: run tools/scripts/setup")))
 }
 
 fn cached(directory: &str) -> PathBuf {

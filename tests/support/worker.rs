@@ -1,18 +1,21 @@
 //! A plain worker: an ordinary RPC server.
 
-use std::ops::Deref;
-use std::time::Duration;
+use std::{ops::Deref, time::Duration};
 
 use futures::{FutureExt, TryStreamExt};
-use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, BasicRejectOptions};
-use lapin::types::AMQPValue;
-use lapin::{Acker, BasicProperties, Channel, Consumer};
+use lapin::{
+    Acker, BasicProperties, Channel, Consumer,
+    message::Delivery,
+    options::{BasicAckOptions, BasicRejectOptions},
+    types::AMQPValue,
+};
 use tokio::task::JoinHandle;
 
-use super::amqp::{next_delivery, publish, short_text, table};
-use super::wait::POLL_INTERVAL;
-use super::{Amqp, Message, text, within_deadline};
+use super::{
+    Amqp, Message,
+    amqp::{next_delivery, publish, short_text, table},
+    poll, text, within_deadline,
+};
 
 /// A worker that the test steps by hand with [`Self::next`], or sets going with [`Self::run`].
 pub(crate) struct PlainWorker {
@@ -53,20 +56,13 @@ impl PlainWorker {
     }
 
     async fn keep_trying(url: &str, queue: &str, slots: u16) -> Self {
-        loop {
-            if let Ok(amqp) = Amqp::connect(url).await
-                && let Ok(consumer) = amqp.consume(queue, slots).await
-            {
-                return Self {
-                    amqp,
-                    consumer,
-                    url: url.to_owned(),
-                    queue: queue.to_owned(),
-                    slots,
-                };
-            }
-            tokio::time::sleep(4 * POLL_INTERVAL).await;
-        }
+        let (url, queue) = (url.to_owned(), queue.to_owned());
+        poll(async move || {
+            let amqp = Amqp::connect(&url).await.ok()?;
+            let consumer = amqp.consume(&queue, slots).await.ok()?;
+            Some(Self { amqp, consumer, url: url.clone(), queue: queue.clone(), slots })
+        })
+        .await
     }
 
     pub(crate) async fn next(&mut self) -> Attempt {

@@ -29,6 +29,7 @@ pub(crate) fn worker(broker: &str) -> Worker {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let broker = std::env::var("TDS_BROKER").map_err(|_| "set TDS_BROKER to an AMQP URL")?;
+    let broker = std::env::var("TDS_BROKER").ok().filter(|url| !url.is_empty());
+    let broker = broker.ok_or("set TDS_BROKER to an AMQP URL")?;
     Ok(worker(&broker).run().await?)
 }

@@ -6,7 +6,7 @@ use crate::BrokerError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A URL, name or setting cannot be used.
+    /// A URL, name, setting or reported cost cannot be used.
     #[error("{0}")]
     Invalid(String),
 

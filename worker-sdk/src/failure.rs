@@ -2,6 +2,8 @@
 
 use std::{error::Error, fmt, time::Duration};
 
+use crate::Hold;
+
 /// What a handler returns in place of an output.
 ///
 /// `?` makes one from any error, with the error's causes as the reason, and the pool's retry policy
@@ -26,6 +28,7 @@ pub struct Failure {
     kind: FailureKind,
     delay: Option<Duration>,
     reason: String,
+    hold: Option<(Hold, Duration)>,
 }
 
 /// What tds does with a task after a [`Failure`].
@@ -42,7 +45,7 @@ pub enum FailureKind {
 impl Failure {
     /// The attempt failed, and the pool's retry policy applies.
     pub fn retry(reason: impl fmt::Display) -> Self {
-        Self { kind: FailureKind::Retry, delay: None, reason: reason.to_string() }
+        Self { kind: FailureKind::Retry, delay: None, reason: reason.to_string(), hold: None }
     }
 
     /// Like [`Self::retry`], with `delay` in place of the policy's.
@@ -57,7 +60,23 @@ impl Failure {
 
     /// The task cannot run yet. It runs again after `delay`, and uses no retry.
     pub fn defer(delay: Duration) -> Self {
-        Self { kind: FailureKind::Defer, delay: Some(delay), reason: String::new() }
+        Self { kind: FailureKind::Defer, delay: Some(delay), ..Self::retry("") }
+    }
+
+    /// The handler was told to back off, as by a 429. Nothing more of the task's key, domain or pool
+    /// starts for `time`. Then this task runs again, and uses no retry.
+    pub fn hold(what: Hold, time: Duration) -> Self {
+        Self::defer(time).with_hold(what, time)
+    }
+
+    /// Adds a hold to any failure, as [`Context::hold`](crate::Context::hold) does.
+    pub fn with_hold(self, what: Hold, time: Duration) -> Self {
+        Self { hold: Some((what, time)), ..self }
+    }
+
+    /// The hold that it asks for.
+    pub fn held(&self) -> Option<(Hold, Duration)> {
+        self.hold
     }
 
     /// What tds does next.

@@ -4,43 +4,21 @@ use std::{any::Any, collections::BTreeMap, panic::AssertUnwindSafe, time::Durati
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use tds_wire::{MAX_BODY, Name, typed};
+use tds_wire::{Name, typed};
 use tracing::Instrument;
 
-use crate::{Context, Failure, Task};
+use crate::{Context, Failure, Output, Reply, Task, attempt::AttemptState, reply::Checked};
 
-/// What a raw handler returns. Bytes and text convert into it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Output {
-    /// The body of the result: at most 15 MiB.
-    pub body: Bytes,
-    /// Its media type, if known.
-    pub content_type: Option<String>,
-}
-
-impl Output {
-    /// A body that is already JSON, marked as such.
-    pub fn json(body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), content_type: Some(typed::JSON.into()) }
-    }
-}
-
-impl<T: Into<Bytes>> From<T> for Output {
-    fn from(body: T) -> Self {
-        Self { body: body.into(), content_type: None }
-    }
-}
-
-pub(crate) type Answer = Result<Output, Failure>;
+pub(crate) type Answer = Result<Checked, Failure>;
 pub(crate) type Handler = Box<dyn Fn(Bytes, Context) -> BoxFuture<'static, Answer> + Send + Sync>;
 
 pub(crate) fn raw<F, Fut, O>(handler: F) -> Handler
 where
     F: Fn(Bytes, Context) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<O, Failure>> + Send + 'static,
-    O: Into<Output>,
+    O: Into<Reply>,
 {
-    Box::new(move |body, cx| handler(body, cx).map(|answer| answer.map(Into::into)).boxed())
+    Box::new(move |body, cx| handler(body, cx).map(|answer| answer?.into().check()).boxed())
 }
 
 pub(crate) fn typed<T, F, Fut>(handler: F) -> Handler
@@ -99,7 +77,28 @@ impl Handlers {
     }
 
     /// Runs the task's handler in its span, and drops it `grace` after it was told to stop.
-    pub(crate) async fn call(&self, body: Bytes, cx: Context, grace: Duration) -> Answer {
+    pub(crate) async fn call(
+        &self,
+        body: Bytes,
+        cx: Context,
+        attempt: &AttemptState,
+        grace: Duration,
+    ) -> Answer {
+        #[cfg(feature = "opentelemetry")]
+        if let Some(trace) = cx.trace_context() {
+            use opentelemetry::context::FutureExt;
+            return self.call_in_span(body, cx, attempt, grace).with_context(trace).boxed().await;
+        }
+        self.call_in_span(body, cx, attempt, grace).await
+    }
+
+    async fn call_in_span(
+        &self,
+        body: Bytes,
+        cx: Context,
+        attempt: &AttemptState,
+        grace: Duration,
+    ) -> Answer {
         let span = tracing::info_span!(
             "task",
             pool = cx.pool(),
@@ -108,25 +107,25 @@ impl Handlers {
             attempt = cx.attempt(),
             traceparent = cx.traceparent().as_deref(),
         );
-        let stop = cx.stop.clone();
         let call = async {
             let running = self.find(cx.task_type())?(body, cx);
             let overdue = async {
-                stop.cancelled().await;
+                attempt.stopped().await;
                 tokio::time::sleep(grace).await;
             };
             tokio::select! {
                 biased;
-                answer = running => answer.and_then(check_size),
+                answer = running => answer,
                 () = overdue => Err(Failure::retry("the handler was stopped")),
             }
         };
         let logged = async {
             let caught = AssertUnwindSafe(call).catch_unwind().await;
             let answer = caught.unwrap_or_else(|panic| Err(panicked(&*panic)));
+            attempt.note_answer(&answer);
             if let Err(failure) = &answer
                 && !failure.reason().is_empty()
-                && !stop.is_cancelled()
+                && !attempt.is_stopped()
             {
                 tracing::warn!(reason = failure.reason(), "the attempt failed");
             }
@@ -146,16 +145,6 @@ impl Handlers {
                  the types that it knows are {known:?}"
             ))
         })
-    }
-}
-
-fn check_size(output: Output) -> Answer {
-    match output.body.len() {
-        ..=MAX_BODY => Ok(output),
-        size => Err(Failure::permanent(format!(
-            "the output has {size} bytes, and the most is {MAX_BODY}: store it elsewhere and \
-             return a reference"
-        ))),
     }
 }
 

@@ -31,29 +31,38 @@
 
 #![warn(missing_docs)]
 
-mod board;
+mod attempt;
 mod context;
-mod deliveries;
 mod error;
 mod failure;
 mod handlers;
-mod presence;
-mod reporter;
+mod prefetch;
+mod reply;
 mod session;
 mod shutdown;
-mod slot;
+mod submitted;
+mod task_table;
 mod testing;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 mod worker;
 
 pub use bytes::Bytes;
 pub use context::Context;
 pub use error::Error;
 pub use failure::{Failure, FailureKind};
-pub use handlers::Output;
+pub use reply::{Output, Reply};
+#[doc(hidden)]
+pub use session::{Attempt, Attempts};
 pub use shutdown::shutdown_signal;
+pub use tds_amqp::Error as BrokerError;
 pub use tds_wire::{
-    Headers, Priority, Task,
-    amqp::{BrokerUrls, Error as BrokerError, ToBrokerUrls},
-    record::Uid,
+    BrokerUrls, Headers, Priority, Task, ToBrokerUrls,
+    record::{Hold, Uid},
 };
 pub use worker::Worker;
+
+/// A handler never runs under a lock, so what a poisoned one guards is still whole.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,12 +1,11 @@
 //! Trying handlers with no broker.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tds_wire::{Name, record::Assignment, typed};
-use tokio_util::sync::CancellationToken;
 
-use crate::{Context, Failure, Output, Priority, Task, Uid, Worker};
+use crate::{Context, Failure, Hold, Output, Priority, Reply, Task, Uid, Worker, reply::Checked};
 
 /// For tests of handlers.
 impl Context {
@@ -16,7 +15,7 @@ impl Context {
         let (uid, domain) = (Uid::random(), "test".into());
         let assignment = Assignment { uid, domain, attempt: 1, ..Assignment::default() };
         let pool = Name::new("test").expect("a valid name");
-        Self::new(pool, assignment, Arc::default(), CancellationToken::new())
+        Self::new(pool, assignment, Arc::default(), Arc::default())
     }
 
     /// Sets [`Self::id`].
@@ -51,19 +50,64 @@ impl Context {
 
     /// Sets [`Self::task_type`].
     pub fn with_task_type(mut self, task_type: &str) -> Self {
-        Arc::make_mut(&mut self.properties).kind = Some(task_type.into());
+        Arc::make_mut(&mut self.submitted).properties.kind = Some(task_type.into());
         self
     }
 
     /// Adds a [`Self::header`].
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
-        Arc::make_mut(&mut self.properties).headers.set_text(name, value);
+        Arc::make_mut(&mut self.submitted).properties.headers.set_text(name, value);
         self
+    }
+
+    /// Sets [`Self::key`].
+    pub fn with_key(mut self, key: &str) -> Self {
+        Arc::make_mut(&mut self.submitted).options.key = Some(key.into());
+        self
+    }
+
+    /// Sets [`Self::cost`].
+    pub fn with_cost(mut self, units: f64) -> Self {
+        Arc::make_mut(&mut self.submitted).options.cost = Some(units);
+        self
+    }
+
+    /// Sets [`Self::is_at_most_once`].
+    pub fn with_at_most_once(mut self) -> Self {
+        Arc::make_mut(&mut self.submitted).options.at_most_once = Some(true);
+        self
+    }
+
+    /// Sets [`Self::checkpoint`].
+    pub fn with_checkpoint(mut self, checkpoint: impl Into<Bytes>) -> Self {
+        self.assignment.checkpoint = checkpoint.into();
+        self
+    }
+
+    /// What this context or a clone last gave to [`Self::save_checkpoint`].
+    pub fn saved_checkpoint(&self) -> Option<Bytes> {
+        self.shared.progress().checkpoint
+    }
+
+    /// What this context or a clone last gave to [`Self::report_progress`].
+    pub fn reported_progress(&self) -> Option<String> {
+        Some(self.shared.progress().text).filter(|text| !text.is_empty())
+    }
+
+    /// What this context or a clone last gave to [`Self::report_cost`].
+    pub fn reported_cost(&self) -> Option<f64> {
+        self.shared.cost()
+    }
+
+    /// The longest hold of each kind that was asked for with this context or a clone. After
+    /// [`Worker::test`] it includes that of the handler's failure.
+    pub fn holds(&self) -> Vec<(Hold, Duration)> {
+        self.shared.holds()
     }
 
     /// Makes [`Self::cancelled`] return, here and in every clone. tds is not told.
     pub fn cancel_for_test(&self) {
-        self.stop.cancel();
+        self.shared.stop();
     }
 }
 
@@ -95,7 +139,7 @@ impl Worker {
     /// # }
     /// ```
     pub async fn test<T: Task>(&self, task: &T, mut cx: Context) -> Result<T::Output, Failure> {
-        let properties = Arc::make_mut(&mut cx.properties);
+        let properties = &mut Arc::make_mut(&mut cx.submitted).properties;
         properties.kind = T::TYPE.map(Into::into);
         properties.content_type = Some(typed::JSON.into());
         let input = serde_json::to_vec(task).map_err(Failure::permanent)?;
@@ -108,8 +152,18 @@ impl Worker {
         &self,
         pool: &str,
         input: impl Into<Bytes>,
-        mut cx: Context,
+        cx: Context,
     ) -> Result<Output, Failure> {
+        Ok(self.test_reply(pool, input, cx).await?.output)
+    }
+
+    /// Like [`Self::test_raw`], with the output's properties and headers.
+    pub async fn test_reply(
+        &self,
+        pool: &str,
+        input: impl Into<Bytes>,
+        mut cx: Context,
+    ) -> Result<Reply, Failure> {
         if let Some(mistake) = &self.mistake {
             return Err(Failure::permanent(mistake));
         }
@@ -120,6 +174,7 @@ impl Worker {
             )));
         };
         cx.pool = handlers.pool.clone();
-        handlers.call(input.into(), cx, self.grace).await
+        let attempt = cx.shared.clone();
+        handlers.call(input.into(), cx, &attempt, self.grace).await.map(Checked::into_reply)
     }
 }

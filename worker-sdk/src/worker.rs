@@ -6,9 +6,9 @@ use bytes::Bytes;
 use tds_wire::{InvalidRoute, Name};
 
 use crate::{
-    BrokerUrls, Context, Error, Failure, Output, Task, ToBrokerUrls, Uid,
+    BrokerUrls, Context, Error, Failure, Reply, Task, ToBrokerUrls, Uid,
     handlers::{self, Handler, Handlers, Takes},
-    session::{self, Setup},
+    session::{self, Attempts, Setup},
     shutdown::{Shutdown, Signals},
 };
 
@@ -28,6 +28,7 @@ pub struct Worker {
     drain_timeout: Duration,
     pub(crate) grace: Duration,
     pub(crate) pools: Vec<Handlers>,
+    pulled_by: Option<Attempts>,
     /// The first setting that cannot be used.
     pub(crate) mistake: Option<String>,
 }
@@ -42,6 +43,7 @@ impl Worker {
             drain_timeout: Duration::from_secs(25),
             grace: Duration::from_millis(500),
             pools: Vec::new(),
+            pulled_by: None,
             mistake: None,
         }
     }
@@ -92,6 +94,7 @@ impl Worker {
     }
 
     /// Runs every task of `pool` that no other handler takes, with its input and output as bytes.
+    /// The handler returns bytes, text, an [`Output`](crate::Output) or a [`Reply`].
     ///
     /// ```
     /// # let url = "amqp://127.0.0.1";
@@ -102,7 +105,7 @@ impl Worker {
     where
         F: Fn(Bytes, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<O, Failure>> + Send + 'static,
-        O: Into<Output>,
+        O: Into<Reply>,
     {
         self.add(pool, Takes::TheRest, handlers::raw(handler))
     }
@@ -112,9 +115,21 @@ impl Worker {
     where
         F: Fn(Bytes, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<O, Failure>> + Send + 'static,
-        O: Into<Output>,
+        O: Into<Reply>,
     {
         self.add(pool, Takes::Type(task_type), handlers::raw(handler))
+    }
+
+    /// Takes the tasks of these pools, and leaves it to the caller's threads to start them. No handler
+    /// of this worker is then called.
+    #[doc(hidden)]
+    pub fn pull(&mut self, pools: impl IntoIterator<Item: AsRef<str>>) -> Attempts {
+        for pool in pools {
+            if let Err(mistake) = self.pool(pool.as_ref()) {
+                self.mistake.get_or_insert(mistake);
+            }
+        }
+        self.pulled_by.get_or_insert_default().clone()
     }
 
     /// Runs until SIGTERM or SIGINT, then drains. A second signal cuts the drain short.
@@ -135,10 +150,21 @@ impl Worker {
 
     /// Like [`Self::run`], but drains when `stop` is ready, and leaves signals alone.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
+        self.run_until_hurried(stop, std::future::pending::<()>()).await
+    }
+
+    /// Like [`Self::run_until`]. Once it drains, `hurry` cuts that short as a second signal would.
+    pub async fn run_until_hurried(
+        self,
+        stop: impl Future,
+        hurry: impl Future,
+    ) -> Result<(), Error> {
         let shutdown = Shutdown::default();
         let trigger = async {
             stop.await;
             shutdown.drain.cancel();
+            hurry.await;
+            shutdown.hurry.cancel();
         };
         self.run_beside(trigger, &shutdown).await
     }
@@ -171,7 +197,7 @@ impl Worker {
     }
 
     fn into_setup(self) -> Result<Setup, Error> {
-        let Self { urls, group, slots, drain_timeout, grace, pools, mistake } = self;
+        let Self { urls, group, slots, drain_timeout, grace, pools, pulled_by, mistake } = self;
         if let Some(mistake) = mistake {
             return Err(Error::Invalid(mistake));
         }
@@ -182,6 +208,6 @@ impl Worker {
         let (pid, random) = (std::process::id(), Uid::random().low as u32);
         let id = format!("{}-{pid}-{random:08x}", tds_wire::truncate(&host, 60));
         let urls = urls.map_err(Error::Invalid)?;
-        Ok(Setup { urls, id, host, group, slots, drain_timeout, grace, pools })
+        Ok(Setup { urls, id, host, group, slots, drain_timeout, grace, pools, pulled_by })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tds_worker::{Context, Failure, FailureKind, Task, Worker};
+use tds_worker::{Context, Failure, FailureKind, Hold, Task, Worker};
 
 #[derive(Serialize, Deserialize)]
 struct Double(u32);
@@ -73,6 +73,32 @@ async fn a_handler_sees_the_attempt_user_and_headers_of_a_test_context() {
     let cx = cx.with_header("color", "red").with_header("traceparent", "00-1");
     let seen = worker.test_raw("who", "", cx).await;
     assert_eq!(seen, Ok(r#"(3, Some("ann"), Some("red"), Some("00-1"))"#.into()));
+}
+
+#[tokio::test]
+async fn a_test_sees_the_cost_and_the_holds_that_a_handler_reports() {
+    let (second, minute) = (Duration::from_secs(1), Duration::from_secs(60));
+    let worker = worker().handle_raw("model", move |_, cx: Context| async move {
+        cx.report_cost(cx.cost() / 2.0)?;
+        cx.hold(Hold::Pool, second);
+        match cx.key() {
+            Some("busy") => Err(Failure::hold(Hold::Key, minute)),
+            _ => Ok("done"),
+        }
+    });
+    let cx = Context::for_test();
+    assert_eq!(worker.test_raw("model", "", cx.clone()).await, Ok("done".into()));
+    assert_eq!((cx.reported_cost(), cx.holds()), (Some(0.5), vec![(Hold::Pool, second)]));
+
+    let cx = Context::for_test().with_key("busy").with_cost(300.0);
+    let failure = worker.test_raw("model", "", cx.clone()).await.unwrap_err();
+    assert_eq!((failure.kind(), failure.delay()), (FailureKind::Defer, Some(minute)));
+    assert_eq!(cx.holds(), [(Hold::Pool, second), (Hold::Key, minute)]);
+
+    for wrong in [-1.0, f64::NAN, 1e13] {
+        assert!(cx.report_cost(wrong).unwrap_err().to_string().contains("0 to 1000000000000"));
+    }
+    assert_eq!(cx.reported_cost(), Some(150.0));
 }
 
 #[tokio::test]

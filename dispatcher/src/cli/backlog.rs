@@ -1,31 +1,27 @@
 //! `tds pause`, `tds resume` and `tds purge`
 
-use std::{
-    io::{self, IsTerminal, Write},
-    time::Duration,
+use tds_observe::words::counted;
+use tds_wire::{
+    DomainName, Name,
+    control::{Command, Covered, FromAnswer},
+    report::PoolReport,
 };
 
-use tds_observe::words::counted;
-use tds_wire::{Name, control::Command};
-use tokio::time::{Instant, sleep};
-
-use super::{Globals, WrongCall, owner, terminal::confirm};
-
-const READING_PATIENCE: Duration = Duration::from_secs(5);
+use super::{Globals, owner, print_line, terminal::confirm};
 
 #[derive(clap::Args)]
 pub(super) struct Scope {
     pool: Name,
     /// Only this domain
     #[arg(long)]
-    domain: Option<Name>,
+    domain: Option<DomainName>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct Purge {
     #[command(flatten)]
     scope: Scope,
-    /// Do not ask first
+    /// Do not ask first. Needed when there is no terminal
     #[arg(long, short)]
     yes: bool,
 }
@@ -40,7 +36,7 @@ impl std::fmt::Display for Scope {
 }
 
 impl Scope {
-    async fn ask(&self, globals: &Globals, command: Command) -> anyhow::Result<serde_json::Value> {
+    async fn ask<T: FromAnswer>(&self, globals: &Globals, command: Command) -> anyhow::Result<T> {
         let connection = globals.connect(&format!("{command:?}").to_lowercase()).await?;
         let answer = owner::ask(&connection, command, &self.pool, self.domain.as_ref()).await?;
         connection.close().await;
@@ -53,9 +49,9 @@ impl Scope {
         command: Command,
         done: &str,
     ) -> anyhow::Result<()> {
-        let tasks = owner::tasks(&self.ask(globals, command).await?, &["tasks"]);
+        let Covered { tasks } = self.ask(globals, command).await?;
         let backlog = counted(tasks, "task");
-        Ok(writeln!(io::stdout(), "{done} {self}, with {backlog} waiting or delayed")?)
+        print_line(format!("{done} {self}, with {backlog} waiting or delayed"))
     }
 }
 
@@ -66,10 +62,12 @@ pub(super) async fn pause(globals: &Globals, scope: Scope) -> anyhow::Result<()>
 pub(super) async fn resume(globals: &Globals, scope: Scope) -> anyhow::Result<()> {
     scope.carry_out(globals, Command::Resume, "resumed").await?;
     // A pool's pause and a domain's are separate, which is easy to forget.
-    let status = scope.ask(globals, Command::Status).await.unwrap_or_default();
-    let domains = status["domains"].as_array().into_iter().flatten();
-    let paused = domains.filter(|domain| domain["backlog"]["paused"] == true).count() as u64;
-    if status["paused"] == true {
+    let Ok(report) = scope.ask::<Box<PoolReport>>(globals, Command::Status).await else {
+        return Ok(());
+    };
+    let backlogs = report.domains.iter().filter_map(|domain| domain.backlog.as_ref());
+    let paused = backlogs.filter(|backlog| backlog.paused).count() as u64;
+    if report.status.paused {
         eprintln!("note: the whole pool is still paused: `tds resume {}` releases it", scope.pool);
     } else if paused > 0 && scope.domain.is_none() {
         eprintln!(
@@ -81,20 +79,12 @@ pub(super) async fn resume(globals: &Globals, scope: Scope) -> anyhow::Result<()
 }
 
 pub(super) async fn purge(globals: &Globals, Purge { scope, yes }: Purge) -> anyhow::Result<()> {
-    // A purge covers only what the owner has read.
-    let give_up = Instant::now() + READING_PATIENCE;
-    while owner::tasks(&scope.ask(globals, Command::Status).await?, &["unread"]) > 0 {
-        if Instant::now() > give_up {
-            eprintln!("note: tasks are still arriving, and the purge does not cover those unread");
-            break;
-        }
-        sleep(Duration::from_millis(200)).await;
+    let connection = globals.connect("purge").await?;
+    if !owner::has_read_all(&connection, &scope.pool).await? {
+        eprintln!("note: tasks are still arriving, and the purge does not cover those unread");
     }
+    connection.close().await;
     if !yes {
-        if !io::stdin().is_terminal() {
-            let refusal = "nothing was purged: there is no terminal to ask on, so add --yes";
-            return Err(WrongCall(refusal.into()).into());
-        }
         confirm(
             &format!("Cancel every waiting and delayed task of {scope}?"),
             "nothing was purged",

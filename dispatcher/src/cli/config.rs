@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde_json::json;
+use tds_amqp::Console;
 use tds_config::{Config, conductor::Import};
 use tds_wire::{
-    Name,
-    control::{self, Console},
+    DomainName, Name,
+    control::{self, ShownSettings},
 };
 
 use super::{Globals, printable};
@@ -29,7 +30,7 @@ pub(super) enum Command {
         pool: Name,
         /// Print the settings of this domain in the pool
         #[arg(long)]
-        domain: Option<Name>,
+        domain: Option<DomainName>,
         /// Print JSON, not TOML
         #[arg(long)]
         json: bool,
@@ -73,7 +74,7 @@ fn check(file: &Path, json: bool) -> anyhow::Result<()> {
 async fn show(
     globals: &Globals,
     pool: &Name,
-    domain: Option<&Name>,
+    domain: Option<&DomainName>,
     json: bool,
 ) -> anyhow::Result<()> {
     let settings = if let Some(config) = globals.load_config()? {
@@ -85,11 +86,11 @@ async fn show(
             );
             eprintln!("note: the file does not name the pool {pool}, so it has the defaults");
         }
-        tds_config::describe(&config.pool(pool), domain.map(Name::as_str))
+        tds_config::describe(&config.pool(pool), domain.map(DomainName::as_str))
     } else {
         let connection = globals.connect("config show").await?;
         let mut console = Console::open(&connection).await?;
-        console.ask_owner(control::Command::ShowConfig, pool, domain).await?
+        console.ask_owner::<ShownSettings>(control::Command::ShowConfig, pool, domain).await?.0
     };
     let text = if json {
         format!("{settings:#}\n")

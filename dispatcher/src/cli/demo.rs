@@ -18,7 +18,7 @@ use tds_bench::{
 
 use super::{
     Globals,
-    table::{Column, table},
+    table::{figure, table, text},
 };
 
 #[derive(clap::Args)]
@@ -107,30 +107,20 @@ fn introduce(out: &mut impl Write, frame: &Frame) -> io::Result<()> {
 }
 
 fn standings(frame: &Frame) -> Vec<String> {
-    let columns = [
-        Column::Text("TENANT"),
-        Column::Figure("WAIT WITH TDS"),
-        Column::Figure("SHARE"),
-        Column::Figure("DONE"),
-        Column::Text("|"),
-        Column::Figure("WAIT WITHOUT"),
-        Column::Figure("SHARE"),
-        Column::Figure("DONE"),
-    ];
     let sides = frame.with_tds.iter().zip(&frame.with_fifo);
     let rows = TENANTS.iter().zip(sides).map(|(tenant, (tds, fifo))| {
         [
-            tenant.name.to_owned(),
-            wait(tds, frame.elapsed),
-            format!("{:.0}%", tds.share),
-            tds.done.to_string(),
-            "|".to_owned(),
-            wait(fifo, frame.elapsed),
-            format!("{:.0}%", fifo.share),
-            fifo.done.to_string(),
+            text("TENANT", tenant.name),
+            figure("WAIT WITH TDS", wait(tds, frame.elapsed)),
+            figure("SHARE", format!("{:.0}%", tds.share)),
+            figure("DONE", tds.done),
+            text("|", "|"),
+            figure("WAIT WITHOUT", wait(fifo, frame.elapsed)),
+            figure("SHARE", format!("{:.0}%", fifo.share)),
+            figure("DONE", fifo.done),
         ]
     });
-    table(columns, rows)
+    table(rows)
 }
 
 fn wait(standing: &Standing, elapsed: Duration) -> String {

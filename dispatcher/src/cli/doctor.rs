@@ -1,12 +1,10 @@
 //! `tds doctor`: each pool's bottleneck, the figures behind the verdict, and the remedy.
 
-use std::io::{self, Write};
-
 use serde::Serialize;
 use tds_observe::report::{Diagnosis, Overview};
 use tds_wire::Name;
 
-use super::{Globals, printable, status};
+use super::{Globals, print_line, printable, status};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,13 +29,13 @@ struct Finding<'a> {
 }
 
 pub(super) async fn run(globals: &Globals, Args { pool, json }: Args) -> anyhow::Result<()> {
-    let scope = status::Args { pool, domain: None, json };
+    let scope = status::Args { pool, domain: None, usage: false, json };
     let Overview { pools, problems, .. } = scope.look_once(globals, "doctor").await?;
     let pools =
         pools.iter().map(|pool| Finding { pool: &pool.status.pool, diagnosis: &pool.diagnosis });
     let findings = Findings { pools: pools.collect(), problems: &problems };
     let text = if json { serde_json::to_string(&findings)? } else { findings.to_text() };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print_line(text)
 }
 
 impl Findings<'_> {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use tds_amqp::Connection;
 use tds_config::Config;
-use tds_wire::amqp::{BrokerUrls, Connection};
+use tds_wire::BrokerUrls;
 
 use super::{WrongCall, logging::LogFormat};
 
@@ -41,6 +42,7 @@ impl Globals {
     }
 
     /// The checked text of `--broker`, for the commands that start a broker if there is none.
+    #[cfg(feature = "bench")]
     pub(crate) fn given_broker(&self) -> anyhow::Result<Option<&str>> {
         let given = self.broker.as_deref().map(str::trim).filter(|urls| !urls.is_empty());
         if given.is_some() {

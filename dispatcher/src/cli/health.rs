@@ -36,9 +36,11 @@ pub(super) async fn run(globals: &Globals, listen: Listen) -> anyhow::Result<()>
         let ipv4 = address.is_ipv4();
         address.set_ip(if ipv4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    let http = tds_dev_broker::http_client().tls_certs_only([]).timeout(TIMEOUT).build()?;
+    let http = tds_management::http_client().tls_certs_only([]).timeout(TIMEOUT).build()?;
     let answer = http.get(format!("http://{address}/readyz")).send().await;
-    let status = answer.with_context(|| format!("no dispatcher answers at {address}"))?.status();
-    ensure!(status.is_success(), "the dispatcher at {address} is not ready: {status}");
+    let answer = answer.with_context(|| format!("no dispatcher answers at {address}"))?;
+    let (status, reason) = (answer.status(), answer.text().await.unwrap_or_default());
+    let reason = super::printable(reason.trim_start_matches("not ready: ").trim_end());
+    ensure!(status.is_success(), "the dispatcher at {address} is not ready: {status}: {reason}");
     Ok(())
 }

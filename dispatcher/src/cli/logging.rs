@@ -6,7 +6,8 @@ use tracing_subscriber::EnvFilter;
 
 /// The libraries' own lines repeat errors that tds reports with their context.
 pub(super) const DEFAULT_FILTER: &str = "off,tds=info";
-/// For commands that run workers of their own, whose coming, waiting and going is no news.
+/// Some commands run workers of their own, whose routine lines would only distract.
+#[cfg(feature = "bench")]
 pub(super) const WITHOUT_WORKERS: &str =
     "off,tds=info,tds_worker=warn,tds_worker::deliveries=error";
 

@@ -2,24 +2,27 @@
 
 mod archive;
 mod backlog;
-mod batch;
+#[cfg(feature = "bench")]
 mod bench;
 mod cancel;
 mod config;
 mod dead;
+#[cfg(feature = "bench")]
 mod demo;
 mod doctor;
+mod domain;
+mod environment;
 mod globals;
 mod health;
 mod logging;
-mod owner;
 mod pool;
+mod schedule;
 mod serve;
-mod spool;
 mod status;
+mod stored;
 mod submit;
-mod sweep;
 mod table;
+mod task;
 mod terminal;
 mod top;
 mod worker;
@@ -27,8 +30,12 @@ mod worker;
 use std::{io, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tds_operate::{batch, disk_sorter, owner, queue_scan};
 
-pub(crate) use self::{globals::Globals, terminal::printable};
+pub(crate) use self::{
+    globals::Globals,
+    terminal::{print_line, printable},
+};
 
 /// A fair task dispatcher for RabbitMQ.
 #[derive(Parser)]
@@ -43,8 +50,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a dispatcher. Any number may run; each pool has one owner at a time
-    Serve(health::Listen),
+    Serve(serve::Args),
     /// Show fairness live, on a throwaway RabbitMQ unless --broker is given
+    #[cfg(feature = "bench")]
     Demo(demo::Args),
     /// Show queues, workers and domains
     Status(status::Args),
@@ -57,6 +65,9 @@ enum Command {
     /// Run tasks
     #[command(subcommand)]
     Worker(worker::Command),
+    /// Find a task by its id, get its output, start it now, or list tasks
+    #[command(subcommand)]
+    Task(task::Command),
     /// Cancel a waiting, delayed or running task
     Cancel(cancel::Args),
     /// Start no more tasks of a pool or a domain
@@ -65,6 +76,12 @@ enum Command {
     Resume(backlog::Scope),
     /// Cancel every waiting and delayed task of a pool or a domain, and keep them as dead letters
     Purge(backlog::Purge),
+    /// Store, remove, show or list the settings of domains, such as their plans
+    #[command(subcommand)]
+    Domain(domain::Command),
+    /// Store, list, delete or run schedules
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// List, replay or drop dead letters
     #[command(subcommand)]
     Dead(dead::Command),
@@ -78,6 +95,7 @@ enum Command {
     #[command(subcommand)]
     Config(config::Command),
     /// Measure against plain RabbitMQ, on a throwaway one unless --broker is given
+    #[cfg(feature = "bench")]
     Bench(bench::Args),
     /// Succeed if the dispatcher at an address is ready
     #[command(hide = true)]
@@ -98,26 +116,32 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     let default_filter = match command {
+        #[cfg(feature = "bench")]
         Command::Demo(_) | Command::Bench(_) => logging::WITHOUT_WORKERS,
         _ => logging::DEFAULT_FILTER,
     };
     logging::start(globals.log_format, default_filter);
     match command {
-        Command::Serve(listen) => serve::run(&globals, listen).await,
+        Command::Serve(args) => serve::run(&globals, args).await,
         Command::Status(args) => status::run(&globals, args).await,
         Command::Top(args) => top::run(&globals, args).await,
         Command::Doctor(args) => doctor::run(&globals, args).await,
         Command::Submit(args) => submit::run(&globals, *args).await,
         Command::Worker(command) => worker::run(&globals, command).await,
+        Command::Task(command) => task::run(&globals, command).await,
         Command::Cancel(args) => cancel::run(&globals, args).await,
         Command::Pause(scope) => backlog::pause(&globals, scope).await,
         Command::Resume(scope) => backlog::resume(&globals, scope).await,
         Command::Purge(args) => backlog::purge(&globals, args).await,
+        Command::Domain(command) => domain::run(&globals, command).await,
+        Command::Schedule(command) => schedule::run(&globals, command).await,
         Command::Dead(command) => dead::run(&globals, command).await,
         Command::Pool(command) => pool::run(&globals, command).await,
         Command::Archive(command) => archive::run(&globals, command).await,
         Command::Config(command) => config::run(&globals, command).await,
+        #[cfg(feature = "bench")]
         Command::Demo(args) => demo::run(&globals, args).await,
+        #[cfg(feature = "bench")]
         Command::Bench(args) => bench::run(&globals, args).await,
         Command::Health(listen) => health::run(&globals, listen).await,
         Command::Completions { shell } => {
@@ -129,8 +153,9 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = environment::drop_empty_variables().and_then(|()| {
+        let cli = Cli::parse();
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(run(cli));
         // A read of standard input may never return, and must not hold up the exit.
         runtime.shutdown_background();

@@ -12,12 +12,13 @@ use crossterm::{
     style::{Print, Stylize},
     terminal::{self, Clear, ClearType},
 };
-use tds_observe::{Surveyor, report::Overview, words::counted};
+use tds_observe::{OverviewReader, report::Overview, words::counted};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
     time::sleep,
 };
+use unicode_width::UnicodeWidthChar;
 
 use super::{
     Globals, printable,
@@ -27,15 +28,15 @@ use super::{
 const REFRESH: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
-    let mut surveyor = Surveyor::new(globals.broker_urls()?, "tds top");
+    let mut reader = OverviewReader::new(globals.broker_urls()?, "tds top");
     // A wrong broker or pool ends the command. Later failures are shown, and waited out.
-    let first = args.overview(&mut surveyor, PATIENCE).await?;
-    let (frames, shown) = watch::channel(frame(&first, args.json)?);
+    let first = args.overview(&mut reader, PATIENCE).await?;
+    let (frames, shown) = watch::channel(frame(&first, &args)?);
     let refresh = async {
         loop {
             sleep(REFRESH).await;
-            frames.send_replace(match args.overview(&mut surveyor, Duration::ZERO).await {
-                Ok(overview) => frame(&overview, args.json)?,
+            frames.send_replace(match args.overview(&mut reader, Duration::ZERO).await {
+                Ok(overview) => frame(&overview, &args)?,
                 Err(error) if args.json => {
                     vec![serde_json::json!({ "error": error.to_string() }).to_string()]
                 }
@@ -54,8 +55,8 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn frame(overview: &Overview, json: bool) -> serde_json::Result<Vec<String>> {
-    if json {
+fn frame(overview: &Overview, args: &Args) -> serde_json::Result<Vec<String>> {
+    if args.json {
         return Ok(vec![serde_json::to_string(overview)?]);
     }
     let title = format!(
@@ -63,7 +64,8 @@ fn frame(overview: &Overview, json: bool) -> serde_json::Result<Vec<String>> {
         counted(overview.pools.len() as u64, "pool"),
         counted(overview.dispatchers.len() as u64, "dispatcher")
     );
-    Ok([vec![title, String::new()], tables::lines(overview), vec![String::new()]].concat())
+    Ok([vec![title, String::new()], tables::lines(overview, args.usage), vec![String::new()]]
+        .concat())
 }
 
 /// Into a pipe or file, one frame follows another.
@@ -130,7 +132,12 @@ impl Screen {
         let mut out = io::stdout().lock();
         for row in 0..height.saturating_sub(1) {
             let line = lines.get(*first_line + usize::from(row)).map_or("", String::as_str);
-            let visible: String = line.chars().take(width.into()).collect();
+            let mut columns = 0;
+            let fits = |character: &char| {
+                columns += character.width().unwrap_or(0);
+                columns <= width.into()
+            };
+            let visible: String = line.chars().take_while(fits).collect();
             queue!(out, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine), Print(visible))?;
         }
         let help = " q quits, arrows scroll ".reverse();

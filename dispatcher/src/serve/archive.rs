@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use tds_archive::Archiver;
-use tds_wire::amqp::BrokerUrls;
 
 use super::Process;
 
@@ -13,11 +12,10 @@ const REPORT_EVERY: Duration = Duration::from_millis(500);
 pub(super) async fn beside(
     dispatching: impl Future<Output = anyhow::Result<()>>,
     process: &Process,
-    urls: &BrokerUrls,
 ) -> anyhow::Result<()> {
     let config = process.config.borrow().clone();
-    tds_archive::check(urls, &config.archive).await?;
-    let archiver = Archiver::start(urls.clone(), process.config.clone());
+    tds_archive::check(&process.urls, &config.archive).await?;
+    let archiver = Archiver::start(process.urls.clone(), process.config.clone());
     let reporting = async {
         loop {
             process.observer.set_archive(archiver.health());

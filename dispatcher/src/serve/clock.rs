@@ -30,10 +30,17 @@ impl Clock {
         self.started + Duration::from_micros(moment.saturating_sub(self.started_utc))
     }
 
-    /// Whether the system's clock has been set since this one started.
-    pub(super) fn has_drifted(&self) -> bool {
-        // Read on both sides, so that a process that is stopped in between sees no drift.
+    /// How far the system's clock has been set ahead of this one.
+    pub(super) fn step(&self) -> i64 {
+        // Read on both sides, so that a process that is stopped in between sees no step.
         let (before, utc, after) = (self.now(), utc_now(), self.now());
-        !(before.saturating_sub(SECOND)..after + SECOND).contains(&utc)
+        utc.cast_signed() - utc.clamp(before, after).cast_signed()
+    }
+
+    /// Makes it agree with the system's clock again. Returns how far that has moved it.
+    pub(super) fn reset(&mut self) -> i64 {
+        let step = self.step();
+        self.started_utc = self.started_utc.saturating_add_signed(step);
+        step
     }
 }

@@ -1,13 +1,12 @@
 //! Keeps `[[kafka_sources]]` running as the configuration changes.
 
 use tds_builtin::KafkaSources;
-use tds_wire::amqp::BrokerUrls;
 
 use super::Process;
 
 /// Ends after the shutdown, once the sources have committed their offsets.
-pub(super) async fn run(process: &Process, urls: &BrokerUrls) {
-    let mut sources = KafkaSources::new(urls.clone());
+pub(super) async fn run(process: &Process) {
+    let mut sources = KafkaSources::new(process.urls.clone());
     let mut config = process.config.clone();
     loop {
         sources.follow(&config.borrow_and_update());

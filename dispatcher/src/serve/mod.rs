@@ -2,47 +2,72 @@
 
 mod archive;
 mod arrivals;
+mod channel_acks;
 mod clock;
-mod commands;
-mod courier;
-mod effects;
-mod journal;
+mod connections;
+mod index;
 mod kafka_sources;
-mod link;
-mod mailbox;
-mod peers;
+mod lost_pools;
+mod policies;
 mod pool;
+mod ports;
+mod publishing;
 mod reload;
+mod rescue;
+mod result_queues;
 mod router;
 mod shared_topology;
+mod stored;
 mod subscription;
 mod supervisor;
-mod tenure;
+mod traces;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Context as _;
 use futures::FutureExt;
-use tds_config::{Config, Watcher};
+use tds_amqp::{self as amqp, Backoff, UnavailableQueues};
+use tds_config::{Config, PoolSettings, Stored, Watcher};
 use tds_observe::Observer;
-use tds_wire::amqp::{self, Backoff, BrokerUrls};
+use tds_wire::{BrokerUrls, Name};
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub(crate) use self::clock::utc_now;
-use self::{link::Link, supervisor::Supervisor};
+pub(crate) use self::{
+    clock::utc_now, ports::Ports, publishing::ResultPublisher, stored::read_stored,
+};
+use self::{
+    connections::BrokerConnections,
+    policies::{ApiAddress, Policies},
+    rescue::Rescue,
+    supervisor::Supervisor,
+    traces::Traces,
+};
 
 /// What outlives any connection to the broker.
 #[derive(Clone)]
 struct Process {
     id: Arc<str>,
+    urls: BrokerUrls,
+    unavailable_queues: UnavailableQueues,
     config: watch::Receiver<Arc<Config>>,
+    stored: watch::Sender<Arc<Stored>>,
     observer: Observer,
+    traces: Option<Arc<Traces>>,
+    policies: Arc<Policies>,
+    rescue: Arc<Rescue>,
     shutdown: CancellationToken,
+}
+
+impl Process {
+    /// A pool's settings as they are now: the file's, with what is stored laid over them.
+    fn settings(&self, pool: &Name) -> Arc<PoolSettings> {
+        let (config, stored) = (self.config.borrow().clone(), self.stored.borrow().clone());
+        config.pool_in_force(pool, &stored)
+    }
 }
 
 /// Runs until SIGTERM or SIGINT, and then hands its pools over. A second signal ends it at once.
@@ -50,15 +75,25 @@ pub(crate) async fn run(
     config: Config,
     watcher: Option<Watcher>,
     urls: BrokerUrls,
-    listener: TcpListener,
+    ports: Ports,
 ) -> anyhow::Result<()> {
     tds_builtin::check_kafka_sources(&config)?;
     let host = hostname::get().unwrap_or_default();
     let id =
         format!("{}-{}-{:04x}", host.to_string_lossy(), std::process::id(), rand::random::<u16>());
     let (configure, config) = watch::channel(Arc::new(config));
-    let (observer, shutdown) = (Observer::new(&id), CancellationToken::new());
-    let process = Process { id: id.into(), config, observer, shutdown };
+    let process = Process {
+        observer: Observer::new(&id),
+        traces: Traces::from_environment(&id),
+        id: id.into(),
+        urls: urls.clone(),
+        unavailable_queues: UnavailableQueues::default(),
+        config,
+        stored: watch::Sender::default(),
+        policies: Policies::new(ApiAddress::from_environment()?).into(),
+        rescue: Arc::default(),
+        shutdown: CancellationToken::new(),
+    };
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -68,35 +103,34 @@ pub(crate) async fn run(
         process.shutdown.cancel();
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
-    let address = listener.local_addr()?;
-    let http = tokio::spawn(process.observer.serve_http(listener, urls.clone()));
+    let address = ports.main.local_addr()?;
+    let http =
+        tokio::spawn(ports.serve(process.observer.clone(), urls.clone(), process.config.clone()));
     let dispatching = async {
         // Later losses are outages to wait out; at the start, it is most likely a wrong address.
-        let Some(link) = process.shutdown.run_until_cancelled(Link::open(&urls)).await else {
+        let Some(broker) =
+            process.shutdown.run_until_cancelled(BrokerConnections::open(&process)).await
+        else {
             return Ok(());
         };
-        let link = link?;
+        let broker = broker?;
         tracing::info!(broker = %urls, http = %address, dispatcher = %process.id, "connected");
-        let pools = archive::beside(keep_dispatching(&process, &urls, link), &process, &urls);
-        tokio::try_join!(pools, kafka_sources::run(&process, &urls).map(Ok)).map(drop)
+        let pools = archive::beside(keep_dispatching(&process, broker), &process);
+        tokio::try_join!(pools, kafka_sources::run(&process).map(Ok)).map(drop)
     };
     tokio::select! {
-        outcome = dispatching => outcome,
+        outcome = Traces::beside(process.traces.clone(), dispatching) => outcome,
         () = signals => anyhow::bail!("stopped without a hand-over: the last second's tasks may run again"),
-        () = reload::follow(watcher, configure, &process, &urls) => unreachable!("it never returns"),
+        () = reload::follow(watcher, configure, &process) => unreachable!("it never returns"),
         ended = http => ended?.context("the HTTP server has stopped"),
     }
 }
 
-async fn keep_dispatching(
-    process: &Process,
-    urls: &BrokerUrls,
-    mut link: Link,
-) -> anyhow::Result<()> {
+async fn keep_dispatching(process: &Process, mut broker: BrokerConnections) -> anyhow::Result<()> {
     let (mut known_pools, mut backoff, mut has_served) =
         (BTreeSet::new(), Backoff::default(), false);
     loop {
-        let starting = Supervisor::start(process, &link, &known_pools);
+        let starting = Supervisor::start(process, &broker, &known_pools);
         let Some(started) = process.shutdown.run_until_cancelled(starting).await else {
             return Ok(());
         };
@@ -114,25 +148,25 @@ async fn keep_dispatching(
             Err(error) => Err(error),
         };
         process.observer.set_ready(false);
-        link.close().await;
+        broker.close().await;
         let Err(error) = outcome else { return Ok(()) };
         tracing::warn!(%error, "reconnecting to the broker");
-        link.consuming.prefer_next_node();
-        match process.shutdown.run_until_cancelled(reconnect(urls, &mut backoff)).await {
-            Some(new_link) => link = new_link,
+        broker.consuming.prefer_next_node();
+        match process.shutdown.run_until_cancelled(reconnect(process, &mut backoff)).await {
+            Some(reconnected) => broker = reconnected,
             None => return Ok(()),
         }
     }
 }
 
-async fn reconnect(urls: &BrokerUrls, backoff: &mut Backoff) -> Link {
+async fn reconnect(process: &Process, backoff: &mut Backoff) -> BrokerConnections {
     let mut last_error = String::new();
     loop {
         backoff.pause().await;
-        match Link::open(urls).await {
-            Ok(link) => {
+        match BrokerConnections::open(process).await {
+            Ok(broker) => {
                 tracing::info!("connected again");
-                return link;
+                return broker;
             }
             Err(error) if error.to_string() == last_error => {}
             Err(error) => {
@@ -141,4 +175,9 @@ async fn reconnect(urls: &BrokerUrls, backoff: &mut Backoff) -> Link {
             }
         }
     }
+}
+
+/// The task ends when its handle is dropped.
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
 }

@@ -1,59 +1,62 @@
 //! Passing one queue's deliveries on, with a prefetch that can change.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use tds_amqp::{self as amqp, Backoff, Channel, Connection, HeldBytes};
 use tds_pool::Source;
-use tds_wire::{
-    Delivery,
-    amqp::{self, Backoff, Channel, Connection, GatePass},
-};
+use tds_wire::Delivery;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::Link;
-
-/// A client's queue may be consumed on one channel after another. The tags that are passed on carry
+/// A queue may be consumed on one channel after another. The tags that are passed on carry
 /// the channel's number above these bits, so that a late acknowledgement cannot hit another message.
 pub(super) const TAG_BITS: u32 = 48;
 
-/// A queue that has other consumers never counts none.
-const RETURNS_END: Duration = Duration::from_secs(3);
+/// The longest wait for a cancelled consumer to go, since a queue may have other consumers too.
+const LONGEST_RETURN: Duration = Duration::from_secs(3);
 
 pub(super) enum Event {
     /// The channel, and its number, on which the following deliveries are acknowledged.
     Opened(Source, u64, Channel),
-    Delivered(Source, Box<Delivery>, Option<GatePass>),
+    Delivered(Source, Box<Delivery>, Option<HeldBytes>),
     Unsubscribed(Source),
     /// One of tds's own queues can no longer be read.
     Failed(amqp::Error),
 }
 
 /// Whether what comes from this source is new tasks, which are read only as fast as they can be put away.
-pub(super) fn is_gated(source: &Source) -> bool {
+pub(super) fn carries_new_tasks(source: &Source) -> bool {
     matches!(source, Source::Intake | Source::Flood | Source::Inbox | Source::Queue(_))
 }
 
 pub(super) struct Subscription {
     prefetch: watch::Sender<Option<u16>>,
+    start_over: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Subscription {
     pub(super) fn start(
-        link: &Link,
+        connection: &Connection,
         source: Source,
         queue: String,
         prefetch: u16,
         events: mpsc::UnboundedSender<Event>,
     ) -> Self {
-        let connection = if is_gated(&source) { &link.arrivals } else { &link.consuming }.clone();
-        let (sender, prefetch) = watch::channel(Some(prefetch));
-        let pump = Pump { connection, source, queue, prefetch, events, channel_number: 0 };
-        Self { prefetch: sender, _task: AbortOnDropHandle::new(tokio::spawn(pump.run())) }
+        let ((sender, prefetch), start_over) = (watch::channel(Some(prefetch)), Arc::default());
+        let connection = connection.clone();
+        let reader = QueueReader { connection, source, queue, prefetch, events, channel_number: 0 };
+        let task = super::spawn(reader.run(Arc::clone(&start_over)));
+        Self { prefetch: sender, start_over, _task: task }
+    }
+
+    /// Goes on with a new channel. What is not acknowledged by now is delivered again, in order.
+    pub(super) fn start_over(&self) {
+        self.start_over.notify_one();
     }
 
     /// `None` stops the deliveries, and is answered by [`Event::Unsubscribed`].
@@ -62,7 +65,7 @@ impl Subscription {
     }
 }
 
-struct Pump {
+struct QueueReader {
     connection: Connection,
     source: Source,
     queue: String,
@@ -71,11 +74,11 @@ struct Pump {
     channel_number: u64,
 }
 
-impl Pump {
-    async fn run(mut self) {
+impl QueueReader {
+    async fn run(mut self, start_over: Arc<Notify>) {
         let (mut backoff, mut last_error) = (Backoff::default(), String::new());
         loop {
-            let Err(error) = self.read_on_new_channel().await else { return };
+            let Err(error) = self.read_until_failure(&start_over).await else { return };
             if !matches!(self.source, Source::Queue(_)) || !self.connection.is_open() {
                 self.send(Event::Failed(error));
                 // The receiver must find the event, not a closed channel.
@@ -84,7 +87,7 @@ impl Pump {
             if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                 tracing::warn!(queue = self.queue, %error, "cannot read a queue source; trying on");
             }
-            self.channel_number = (self.channel_number + 1) % (1 << (u64::BITS - TAG_BITS));
+            self.count_channel();
             tokio::select! {
                 () = backoff.pause() => {}
                 _ = self.prefetch.changed() => {}
@@ -92,10 +95,40 @@ impl Pump {
         }
     }
 
-    async fn read_on_new_channel(&mut self) -> amqp::Result<()> {
-        let channel = self.connection.channel().await?;
-        self.send(Event::Opened(self.source.clone(), self.channel_number, channel.clone()));
-        let mut cancelled = None;
+    fn count_channel(&mut self) {
+        self.channel_number = (self.channel_number + 1) % (1 << (u64::BITS - TAG_BITS));
+    }
+
+    async fn read_until_failure(&mut self, start_over: &Notify) -> amqp::Result<()> {
+        let mut closed = None;
+        loop {
+            let channel = self.connection.channel().await?;
+            self.send(Event::Opened(self.source.clone(), self.channel_number, channel.clone()));
+            let mut is_closing = false;
+            let closing = async {
+                start_over.notified().await;
+                is_closing = true;
+                channel.close_after_acks().await;
+                Ok(())
+            };
+            let outcome = tokio::select! {
+                outcome = self.read(&channel, closed) => outcome,
+                outcome = closing => outcome,
+            };
+            if !is_closing {
+                return outcome;
+            }
+            self.count_channel();
+            closed = Some(Instant::now());
+        }
+    }
+
+    /// `cancelled` is when the last consumer ended, if there was one.
+    async fn read(
+        &mut self,
+        channel: &Channel,
+        mut cancelled: Option<Instant>,
+    ) -> amqp::Result<()> {
         loop {
             if self.prefetch.borrow_and_update().is_none() {
                 self.send(Event::Unsubscribed(self.source.clone()));
@@ -105,10 +138,10 @@ impl Pump {
                 continue;
             }
             if let Some(cancelled) = cancelled.take() {
-                self.await_returns(&channel, cancelled).await?;
+                self.await_returns(channel, cancelled).await?;
                 continue;
             }
-            self.read_until_change(&channel).await?;
+            self.read_until_change(channel).await?;
             self.send(Event::Unsubscribed(self.source.clone()));
             cancelled = Some(Instant::now());
         }
@@ -117,7 +150,7 @@ impl Pump {
     /// What was on its way to a cancelled consumer goes back to a quorum queue, and later messages
     /// would pass it. The broker counts that consumer until all its deliveries are back or settled.
     async fn await_returns(&self, channel: &Channel, cancelled: Instant) -> amqp::Result<()> {
-        while cancelled.elapsed() < RETURNS_END
+        while cancelled.elapsed() < LONGEST_RETURN
             && channel.probe(&self.queue).await?.is_some_and(|queue| queue.consumers > 0)
         {
             sleep(Duration::from_millis(2)).await;
@@ -133,7 +166,7 @@ impl Pump {
         let mut changed = std::pin::pin!(watcher.changed());
         loop {
             tokio::select! {
-                delivery = consumer.next() => self.pass_on(delivery.unwrap_or(Err(amqp::Error::Cancelled))?),
+                delivery = consumer.receive() => self.pass_on(delivery?),
                 _ = &mut changed => break,
             }
         }
@@ -149,9 +182,9 @@ impl Pump {
 
     fn pass_on(&self, mut delivery: Delivery) {
         delivery.tag |= self.channel_number << TAG_BITS;
-        let pass = is_gated(&self.source)
-            .then(|| self.connection.gate().hold(delivery.message.body.len()));
-        self.send(Event::Delivered(self.source.clone(), Box::new(delivery), pass));
+        let held = carries_new_tasks(&self.source)
+            .then(|| self.connection.read_limit().hold(delivery.message.size()));
+        self.send(Event::Delivered(self.source.clone(), Box::new(delivery), held));
     }
 
     /// If nobody listens, this task is about to be ended.

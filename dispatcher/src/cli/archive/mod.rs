@@ -1,14 +1,16 @@
 //! `tds archive`: look up, search and erase the records of finished tasks.
 
+mod erase;
 mod text;
+mod usage;
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::{bail, ensure};
-use tds_archive::{Doubt, Error, Location, Query, Search, Shelf, Time, Unreadable};
+use tds_archive::{DomainArchive, Location, Query, Search, Time, Unreadable};
 use tds_config::{ArchiveKind, Config};
 use tds_observe::words::counted;
-use tds_wire::Name;
+use tds_wire::DomainName;
 
 use super::{Globals, WrongCall, printable};
 
@@ -21,7 +23,7 @@ pub(super) enum Command {
     Show {
         id: String,
         #[arg(long)]
-        domain: Name,
+        domain: DomainName,
         /// Print JSON, a task a line
         #[arg(long)]
         json: bool,
@@ -29,7 +31,7 @@ pub(super) enum Command {
     /// Search a domain's finished tasks, newest first
     List {
         #[arg(long)]
-        domain: Name,
+        domain: DomainName,
         /// Such as "status = 'failed' AND close_time > '2026-12-01' AND run_time > '5s'"
         #[arg(short, long)]
         query: Option<String>,
@@ -40,15 +42,26 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Add up the worker seconds and units of a domain's finished tasks, by pool
+    Usage {
+        #[arg(long)]
+        domain: DomainName,
+        /// Such as "close_time >= '2026-12-01' AND close_time < '2027-01-01'"
+        #[arg(short, long)]
+        query: Option<String>,
+        /// Print JSON, a pool a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Remove a domain's records for good
     Erase {
         #[arg(long)]
-        domain: Name,
+        domain: DomainName,
         /// Only those that closed before this time; UTC unless it has a zone
         #[arg(long, value_name = "TIME")]
         before: Option<Time>,
-        /// Do not ask first, as it does on a terminal
-        #[arg(long)]
+        /// Do not ask first. Needed when there is no terminal
+        #[arg(long, short)]
         yes: bool,
     },
     /// Allow a new URI, once you have copied the records there
@@ -59,7 +72,7 @@ pub(super) enum Command {
         to: String,
         /// Only for this domain
         #[arg(long)]
-        domain: Option<Name>,
+        domain: Option<DomainName>,
     },
 }
 
@@ -67,16 +80,24 @@ pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<(
     match command {
         Command::Show { id, domain, json } => show(globals, &domain, &id, json).await,
         Command::List { domain, query, limit, json } => {
-            let query = query.unwrap_or_default().parse::<Query>();
-            let query = query.map_err(|error| WrongCall(error.to_string()))?;
-            list(globals, &domain, query, limit, json).await
+            list(globals, &domain, parse(query)?, limit, json).await
         }
-        Command::Erase { domain, before, yes } => erase(globals, &domain, before, yes).await,
+        Command::Usage { domain, query, json } => {
+            let mut search =
+                search(globals, ArchiveKind::Visibility, &domain, parse(query)?).await?;
+            usage::print(&mut search, json).await?;
+            require_none(search.unreadable(), "the sums are too low")
+        }
+        Command::Erase { domain, before, yes } => erase::run(globals, &domain, before, yes).await,
         Command::Relocate { from, to, domain } => relocate(globals, domain, &from, &to).await,
     }
 }
 
-async fn show(globals: &Globals, domain: &Name, id: &str, json: bool) -> anyhow::Result<()> {
+fn parse(query: Option<String>) -> Result<Query, WrongCall> {
+    query.unwrap_or_default().parse::<Query>().map_err(|error| WrongCall(error.to_string()))
+}
+
+async fn show(globals: &Globals, domain: &DomainName, id: &str, json: bool) -> anyhow::Result<()> {
     let mut search = search(globals, ArchiveKind::History, domain, Query::with_id(id)).await?;
     let mut out = BufWriter::new(io::stdout());
     let mut is_found = false;
@@ -97,7 +118,7 @@ async fn show(globals: &Globals, domain: &Name, id: &str, json: bool) -> anyhow:
 
 async fn list(
     globals: &Globals,
-    domain: &Name,
+    domain: &DomainName,
     query: Query,
     limit: u64,
     json: bool,
@@ -123,7 +144,7 @@ async fn list(
     if found == limit {
         eprintln!("tds: these are the newest {limit}; for more, raise --limit");
     } else if found == 0 && !json {
-        eprintln!("tds: no archived task of the domain {domain} matches");
+        eprintln!("tds: no archived task of the domain {} matches", printable(domain));
     }
     require_none(search.unreadable(), "the answer is incomplete")
 }
@@ -133,57 +154,9 @@ fn print_json(out: &mut impl Write, record: &[u8]) -> io::Result<()> {
     out.write_all(b"\n")
 }
 
-async fn erase(
-    globals: &Globals,
-    domain: &Name,
-    before: Option<Time>,
-    yes: bool,
-) -> anyhow::Result<()> {
-    if !yes && io::stdin().is_terminal() {
-        let when = before.map(|time| format!(" from before {time}")).unwrap_or_default();
-        super::terminal::confirm(
-            &format!("Erase all records of the domain {domain}{when}, for good?"),
-            "nothing was erased",
-        )?;
-    }
-    let mut report = Vec::new();
-    let (mut unreadable, mut failures, mut no_store) = (Vec::new(), Vec::new(), Vec::new());
-    // One kind's trouble must not keep the other's records alive.
-    for kind in ArchiveKind::ALL {
-        let erased = async {
-            let (shelf, location) = shelf(globals, kind, domain).await?;
-            if let Some(Doubt::Unconfirmed(_)) = location.doubt {
-                failures.push(format!("{} records may remain in another store", kind.as_str()));
-            }
-            ensure!(!shelf.lacks_directory(), "{}", missing_directory(kind));
-            Ok(shelf.erase(before.unwrap_or(Time::MAX)).await?)
-        };
-        match erased.await {
-            Ok(erased) => {
-                let records = counted(erased.records, &format!("{} record", kind.as_str()));
-                report.push(format!("Erased {records} of the domain {domain}."));
-                unreadable.extend(erased.unreadable);
-            }
-            Err(error) if matches!(error.downcast_ref(), Some(Error::NoStore { .. })) => {
-                no_store.push(error);
-            }
-            Err(error) => failures.push(format!("{} records may remain: {error}", kind.as_str())),
-        }
-    }
-    let printed = report.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"));
-    require_none(&unreadable, "records may remain in them")?;
-    ensure!(failures.is_empty(), "{}", failures.join("; "));
-    if report.is_empty()
-        && let Some(error) = no_store.pop()
-    {
-        return Err(error);
-    }
-    Ok(printed?)
-}
-
 async fn relocate(
     globals: &Globals,
-    domain: Option<Name>,
+    domain: Option<DomainName>,
     from: &str,
     to: &str,
 ) -> anyhow::Result<()> {
@@ -195,35 +168,36 @@ async fn relocate(
     Ok(writeln!(io::stdout(), "Now write {to} in the configuration. Until then, records wait.")?)
 }
 
-async fn shelf(
+async fn locate(
     globals: &Globals,
     kind: ArchiveKind,
-    domain: &Name,
-) -> anyhow::Result<(Shelf, Location)> {
+    domain: &DomainName,
+) -> anyhow::Result<Location> {
     let config = globals.load_config()?.unwrap_or_default();
     let location =
         tds_archive::locate(&globals.broker_urls()?, &config.archive, kind, domain).await?;
-    if let Some(doubt) = &location.doubt {
+    if let Some(warning) = &location.warning {
         let (kind, uri) = (kind.as_str(), &location.uri);
-        eprintln!("tds: {}", printable(&format!("using {uri} for the {kind} records: {doubt}")));
+        eprintln!("tds: {}", printable(&format!("using {uri} for the {kind} records: {warning}")));
     }
-    Ok((Shelf::open(&location.uri, &location.options, kind, domain)?, location))
+    Ok(location)
 }
 
 async fn search(
     globals: &Globals,
     kind: ArchiveKind,
-    domain: &Name,
+    domain: &DomainName,
     query: Query,
 ) -> anyhow::Result<Search> {
-    let (shelf, location) = shelf(globals, kind, domain).await?;
+    let location = locate(globals, kind, domain).await?;
+    let archive = DomainArchive::open(&location.uri, &location.options, kind, domain)?;
     if !location.read {
         bail!("the configuration has `read = false` for the {} of {domain}", kind.as_str());
     }
-    if shelf.lacks_directory() {
+    if archive.lacks_directory() {
         eprintln!("tds: {}", missing_directory(kind));
     }
-    Ok(shelf.search(query).await?)
+    Ok(archive.search(query).await?)
 }
 
 fn missing_directory(kind: ArchiveKind) -> String {

@@ -1,16 +1,14 @@
 //! `tds dead`: listing, replaying and dropping dead letters. None of it needs a dispatcher.
 
-mod letters;
 mod print;
-mod replay;
 
-use std::io::{self, IsTerminal, Write};
-
+use anyhow::ensure;
+use tds_amqp::Connection;
 use tds_observe::words::counted;
-use tds_wire::Name;
+use tds_operate::dead::{DeadLetters, Replayed, Selection};
+use tds_wire::{DomainName, Name};
 
-use self::letters::Letters;
-use super::{Globals, terminal::confirm};
+use super::{Globals, print_line, terminal::confirm};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -28,7 +26,7 @@ pub(super) enum Command {
     Drop {
         #[command(flatten)]
         filter: Filter,
-        /// Do not ask before dropping all of a pool's letters
+        /// Do not ask before dropping all of a pool's letters. Needed when there is no terminal
         #[arg(long, short)]
         yes: bool,
     },
@@ -40,7 +38,7 @@ pub(super) struct Filter {
     pool: Name,
     /// Only this domain's
     #[arg(long)]
-    domain: Option<Name>,
+    domain: Option<DomainName>,
     /// Only those of the tasks with this id
     #[arg(long)]
     id: Option<String>,
@@ -49,26 +47,49 @@ pub(super) struct Filter {
 pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<()> {
     match command {
         Command::List { filter, json } => list(globals, &filter, json).await,
-        Command::Replay(filter) => replay::run(globals, &filter).await,
+        Command::Replay(filter) => replay(globals, &filter).await,
         Command::Drop { filter, yes } => discard(globals, &filter, yes).await,
     }
 }
 
+impl Filter {
+    async fn read(&self, globals: &Globals) -> anyhow::Result<(Connection, DeadLetters)> {
+        let Self { pool, domain, id } = self;
+        let selection =
+            Selection { domain: domain.clone(), id: id.clone(), ..Selection::default() };
+        let retention = globals.load_config()?.map(|config| config.pool(pool).retention);
+        let connection = globals.connect("dead").await?;
+        let letters = DeadLetters::read(&connection, pool, &selection, retention).await?;
+        Ok((connection, letters))
+    }
+}
+
 async fn list(globals: &Globals, filter: &Filter, json: bool) -> anyhow::Result<()> {
-    let Letters { hold, found, .. } = Letters::read(globals, filter).await?;
-    // A slow reader of the output must not keep the letters from anyone else.
-    hold.release().await?;
-    let letters = letters::in_order(found)?.map(|letter| Ok(letter?.1));
-    if json { print::json(letters) } else { print::text(letters) }
+    let (connection, letters) = filter.read(globals).await?;
+    let letters = letters.list().await?;
+    connection.close().await;
+    if json { print::json(letters) } else { print::tables(letters) }
+}
+
+async fn replay(globals: &Globals, filter: &Filter) -> anyhow::Result<()> {
+    let (connection, letters) = filter.read(globals).await?;
+    let publishing = globals.connect("dead replay").await?;
+    let Replayed { replayed, left } = letters.replay(&publishing).await?;
+    tokio::join!(connection.close(), publishing.close());
+    print_line(format!("replayed {}", counted(replayed, "dead letter")))?;
+    let left = left.iter().map(|(why, count)| format!("{} {why}", counted(*count, "dead letter")));
+    let left: Vec<_> = left.collect();
+    ensure!(left.is_empty(), "left {}", left.join(", and "));
+    Ok(())
 }
 
 async fn discard(globals: &Globals, filter: &Filter, yes: bool) -> anyhow::Result<()> {
-    if !yes && filter.domain.is_none() && filter.id.is_none() && io::stdin().is_terminal() {
+    if !yes && filter.domain.is_none() && filter.id.is_none() {
         let question = format!("Drop every dead letter of {}, for good?", filter.pool);
         confirm(&question, "nothing was dropped")?;
     }
-    let Letters { mut hold, found, tags } = Letters::read(globals, filter).await?;
-    hold.take(tags).await?;
-    hold.release().await?;
-    Ok(writeln!(io::stdout(), "dropped {}", counted(found.len() as u64, "dead letter"))?)
+    let (connection, letters) = filter.read(globals).await?;
+    let dropped = letters.discard().await?;
+    connection.close().await;
+    print_line(format!("dropped {}", counted(dropped, "dead letter")))
 }

@@ -3,54 +3,59 @@
 //! A publish that races the deletion of its queue is confirmed and lost. So the ways into the pool
 //! are closed first, and its queues go only if nothing has come for a while after that.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use tds_amqp::registry::{Entry, Registry};
 use tds_observe::words::counted;
-use tds_pool::MAX_LANES;
 use tds_wire::{
     Name,
-    control::Command,
-    registry::{Entry, Registry},
-    topology::{self, Queue},
+    control::{Answer, Command},
+    mixed, topology,
 };
 use tokio::time::sleep;
 
 use super::{
-    custody::{Broker, Custody, entrances},
-    inventory::{Held, Inventory},
+    broker::BrokerAccess,
+    contents::{PoolContents, UnackedMessages},
+    takeover::PoolTakeover,
 };
-use crate::cli::{Globals, owner};
+use crate::{
+    cli::{Globals, owner, print_line},
+    serve::read_stored,
+};
 
-/// Several times as long as a queue was seen to receive after it was unbound.
+/// This is several times as long as a queue was seen to receive after it was unbound.
 const QUIET: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(globals: &Globals, pool: &Name) -> anyhow::Result<()> {
-    let broker = Broker::connect(globals, "pool delete").await?;
+    let broker = BrokerAccess::connect(globals, "pool delete").await?;
+    let stored = read_stored(&broker.consuming, &broker.publisher).await?;
+    ensure!(
+        !stored.pools_with_schedules().any(|it| it == pool),
+        "the pool {pool} has stored schedules, which would create it again: remove them with `tds schedule delete`"
+    );
     // A pool that is plainly at work is not disturbed.
-    if let Some(status) = owner::ask_if_there(&broker.consuming, Command::Status, pool).await {
-        require_no_tasks(
-            pool,
-            owner::tasks(&status, &["unread", "waiting", "delayed", "in_flight"]),
-        )?;
+    if let Some(Answer::Status(report)) =
+        owner::ask_if_there(&broker.consuming, Command::Status, pool).await
+    {
+        let status = &report.status;
+        require_no_tasks(pool, report.input() + status.delayed + status.in_flight + status.ending)?;
     }
-    let mut custody = Custody::take(globals, &broker, pool).await?;
-    let Inventory { tasks, mut held } = Inventory::take(&broker, &mut custody).await?;
+    let mut takeover = PoolTakeover::take(globals, &broker, pool).await?;
+    let PoolContents { tasks, mut unacked } = PoolContents::take(&broker, &mut takeover).await?;
     require_no_tasks(pool, tasks.len() as u64)?;
-    require_unused(&broker, &custody).await?;
-    close_entrances(&broker, &custody, &mut held).await?;
+    require_unused(&broker, &takeover).await?;
+    unbind_inputs(&broker, &takeover, &mut unacked).await?;
 
     let channel = broker.consuming.channel().await?;
-    for queue in queues(&custody) {
+    for (_, queue) in topology::pool_queues(pool, &takeover.groups) {
         channel.delete(&queue.name).await?;
     }
     channel.delete_exchange(&topology::drain(pool).name).await?;
-    held.release().await?;
+    unacked.release().await?;
     broker.close().await;
-    Ok(writeln!(io::stdout(), "deleted the pool {pool}")?)
+    print_line(format!("deleted the pool {pool}"))
 }
 
 fn require_no_tasks(pool: &Name, tasks: u64) -> anyhow::Result<()> {
@@ -63,8 +68,8 @@ fn require_no_tasks(pool: &Name, tasks: u64) -> anyhow::Result<()> {
 }
 
 async fn require_unused(
-    broker: &Broker,
-    Custody { pool, groups, .. }: &Custody,
+    broker: &BrokerAccess,
+    PoolTakeover { pool, groups, .. }: &PoolTakeover,
 ) -> anyhow::Result<()> {
     let letters =
         broker.channels.probe(&topology::dead_letters(pool).name).await?.unwrap_or_default();
@@ -88,32 +93,36 @@ async fn require_unused(
 }
 
 /// Opens them again, and fails, if a task comes.
-async fn close_entrances(
-    broker: &Broker,
-    custody: &Custody,
-    held: &mut Held,
+async fn unbind_inputs(
+    broker: &BrokerAccess,
+    takeover: &PoolTakeover,
+    unacked: &mut UnackedMessages,
 ) -> anyhow::Result<()> {
-    let pool = &custody.pool;
+    let pool = &takeover.pool;
     let channel = broker.consuming.channel().await?;
     let mut bindings =
         vec![(topology::intake(pool), topology::POOLS, topology::intake_binding(pool))];
-    for domain in custody.evacuation.diverted() {
+    for domain in takeover.drain.diverted() {
         bindings.push((
             topology::flood(pool),
             topology::TASKS,
-            topology::flood_binding(pool, domain),
+            topology::flood_binding(pool, &domain),
         ));
     }
     for (queue, exchange, key) in &bindings {
         channel.unbind(&queue.name, exchange, key).await?;
     }
+    // If the pool stays, its next owner binds these again. Until then clients send no mixed packs.
+    for key in mixed::all_bindings(pool) {
+        channel.unbind(&topology::intake(pool).name, topology::MIXED_POOLS, &key).await?;
+    }
     sleep(QUIET).await;
-    if held.arrivals(broker, pool).await? == 0 {
+    if unacked.arrivals(broker, pool).await? == 0 {
         // Until they have read this, routers write to the inbox.
         Entry::Deleted(pool.clone()).append(&broker.publisher).await?;
         sleep(QUIET).await;
         let registry = Registry::read(&broker.consuming, &broker.publisher).await?;
-        if !registry.pools.contains(pool) && held.arrivals(broker, pool).await? == 0 {
+        if !registry.pools.contains(pool) && unacked.arrivals(broker, pool).await? == 0 {
             return Ok(());
         }
         Entry::Created(pool.clone()).append(&broker.publisher).await?;
@@ -124,16 +133,4 @@ async fn close_entrances(
         }
     }
     bail!("the pool {pool} is still in use, and stays: stop its clients and workers first")
-}
-
-/// The entrances go first, as they were just seen empty. While the journal is there, a deletion that
-/// was interrupted can be run again.
-fn queues(Custody { pool, groups, .. }: &Custody) -> Vec<Queue> {
-    let mut queues = Vec::from(entrances(pool));
-    for group in groups {
-        queues.extend([topology::work(pool, group), topology::packs(pool, group)]);
-    }
-    queues.extend((0..MAX_LANES).rev().map(|number| topology::lane(pool, number)));
-    queues.extend([topology::dead_letters, topology::outcomes, topology::journal].map(|q| q(pool)));
-    queues
 }

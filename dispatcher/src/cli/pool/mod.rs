@@ -1,10 +1,11 @@
 //! `tds pool`: the way out. Both commands work with or without dispatchers.
 
-mod custody;
+mod broker;
+mod contents;
 mod delete;
 mod drain;
-mod gather;
-mod inventory;
+mod shared_queues;
+mod takeover;
 
 use tds_wire::Name;
 

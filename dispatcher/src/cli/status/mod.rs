@@ -2,17 +2,15 @@
 
 pub(super) mod tables;
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
-use tds_observe::{Surveyor, report::Overview};
-use tds_wire::{Name, control::AskError};
+use tds_amqp::AskError;
+use tds_observe::{OverviewReader, report::Overview};
+use tds_wire::{DomainName, Name};
 
-use super::Globals;
+use super::{Globals, print_line};
 
-/// Long enough for a pool to change owner.
+/// This is long enough for a pool to change owner.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What `tds status` and `tds top` look at.
@@ -22,7 +20,10 @@ pub(super) struct Args {
     pub(super) pool: Option<Name>,
     /// Only this domain
     #[arg(long)]
-    pub(super) domain: Option<Name>,
+    pub(super) domain: Option<DomainName>,
+    /// Show the worker time and units of every domain
+    #[arg(long)]
+    pub(super) usage: bool,
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
@@ -31,17 +32,10 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn overview(
         &self,
-        surveyor: &mut Surveyor,
+        reader: &mut OverviewReader,
         patience: Duration,
     ) -> Result<Overview, AskError> {
-        let mut overview =
-            surveyor.overview(self.pool.as_ref(), self.domain.as_ref(), patience).await?;
-        if let Some(only) = &self.domain {
-            for pool in &mut overview.pools {
-                pool.domains.retain(|domain| domain.domain == *only);
-            }
-        }
-        Ok(overview)
+        reader.status(self.pool.as_ref(), self.domain.as_ref(), self.usage, patience).await
     }
 
     pub(super) async fn look_once(
@@ -49,9 +43,9 @@ impl Args {
         globals: &Globals,
         command: &str,
     ) -> anyhow::Result<Overview> {
-        let mut surveyor = Surveyor::new(globals.broker_urls()?, format!("tds {command}"));
-        let overview = self.overview(&mut surveyor, PATIENCE).await?;
-        surveyor.close().await;
+        let mut reader = OverviewReader::new(globals.broker_urls()?, format!("tds {command}"));
+        let overview = self.overview(&mut reader, PATIENCE).await?;
+        reader.close().await;
         Ok(overview)
     }
 }
@@ -61,7 +55,7 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let text = if args.json {
         serde_json::to_string(&overview)?
     } else {
-        tables::lines(&overview).join("\n")
+        tables::lines(&overview, args.usage).join("\n")
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print_line(text)
 }

@@ -5,20 +5,21 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use tds_client::{Bytes, Priority, Request};
 use tds_config::parse_duration;
-use tds_wire::{Name, typed};
+use tds_wire::{ClientName, DomainName, Name, TaskOptions, options::FieldValue, typed};
 
 use crate::cli::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    pool: Name,
+    pub(super) pool: Name,
     /// The input of one task. Without it, each line of standard input is the JSON input of a task
     pub(super) body: Option<OsString>,
     /// The tenant to submit for
     #[arg(long)]
-    pub(super) domain: Name,
+    pub(super) domain: DomainName,
     /// The task's id. Tasks from standard input all get it [default: unique to each task]
     #[arg(long)]
     id: Option<String>,
@@ -37,24 +38,20 @@ pub(crate) struct Args {
     /// The task type, which picks the handler in a worker
     #[arg(long = "type", value_name = "TYPE")]
     task_type: Option<String>,
-    /// Start no sooner than this long after arrival, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = parse_delay, allow_hyphen_values = true)]
-    delay: Option<Duration>,
-    /// Start no sooner than this, such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
-    not_before: Option<SystemTime>,
-    /// Start no attempt after this: a time with its zone, or a duration from now
-    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
-    deadline: Option<SystemTime>,
+    #[command(flatten)]
+    options: OptionFlags,
     /// A header for the worker; may be repeated
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
     headers: Vec<(String, String)>,
     /// The media type of the input [default: application/json for JSON Lines]
     #[arg(long, value_name = "TYPE")]
     content_type: Option<String>,
+    /// How the input is compressed or encoded, such as gzip
+    #[arg(long, value_name = "ENCODING")]
+    content_encoding: Option<String>,
     /// Names the result queue of --wait: tds.results.NAME.RANDOM
     #[arg(long, value_name = "NAME", default_value = "cli")]
-    pub(super) client: Name,
+    pub(super) client: ClientName,
     /// Fail once the broker has confirmed nothing for this long
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = duration)]
@@ -69,10 +66,60 @@ impl Args {
         request = self.id.iter().fold(request, Request::id);
         request = self.task_type.iter().fold(request, Request::task_type);
         request = content_type.into_iter().fold(request, Request::content_type);
-        request = self.delay.into_iter().fold(request, Request::delay);
-        request = self.not_before.into_iter().fold(request, Request::not_before);
-        request = self.deadline.into_iter().fold(request, Request::deadline);
+        request = self.content_encoding.iter().fold(request, Request::content_encoding);
+        request = request.options(self.options.0.clone());
         self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+    }
+}
+
+/// One flag for each field of [`TaskOptions`].
+struct OptionFlags(TaskOptions);
+
+impl clap::Args for OptionFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(TaskOptions::default().fields().map(|field| {
+            let flag = Arg::new(field.name).long(field.name.replace('_', "-"));
+            let help = field.help.trim().trim_end_matches('.');
+            let (flag, example) = match field.value {
+                FieldValue::Flag(_) => return flag.help(help).action(ArgAction::SetTrue),
+                FieldValue::Number(_) => {
+                    (flag.value_name("NUMBER").value_parser(clap::value_parser!(f64)), "1500")
+                }
+                FieldValue::Text(_) => (flag.value_name("TEXT"), "a document or a host"),
+                FieldValue::Duration(_) => {
+                    (flag.value_name("DURATION").value_parser(parse_delay), "90s or 2h")
+                }
+                FieldValue::SystemTime(_) => (
+                    flag.value_name("TIME").value_parser(parse_time),
+                    "2030-01-31T09:00:00Z, or 10m for a duration from now",
+                ),
+            };
+            flag.help(format!("{help}, such as {example}")).allow_hyphen_values(true)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for OptionFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut options = TaskOptions::default();
+        for field in options.fields() {
+            match field.value {
+                FieldValue::Duration(value) => *value = matches.get_one(field.name).copied(),
+                FieldValue::SystemTime(value) => *value = matches.get_one(field.name).copied(),
+                FieldValue::Number(value) => *value = matches.get_one(field.name).copied(),
+                FieldValue::Text(value) => *value = matches.get_one(field.name).cloned(),
+                FieldValue::Flag(value) => *value = matches.get_flag(field.name).then_some(true),
+            }
+        }
+        Ok(Self(options))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
 }
 

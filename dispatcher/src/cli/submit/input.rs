@@ -47,7 +47,7 @@ impl Input {
         if args.raw { Self::Whole } else { Self::Lines(JsonLines::new(stdin())) }
     }
 
-    /// Empty at the end.
+    /// The batch is empty at the end of the input.
     pub(super) async fn next_batch(&mut self) -> Result<Vec<Body>, BadInput> {
         let bytes = match self {
             Self::Lines(lines) => return lines.next_batch().await,

@@ -3,6 +3,7 @@
 mod args;
 mod input;
 mod output;
+mod refusal;
 
 use std::cell::Cell;
 
@@ -11,11 +12,8 @@ use tds_client::{Bytes, Client, Domain, Error, Handle};
 use tds_observe::words::counted;
 use tokio::sync::mpsc;
 
-pub(super) use self::args::Args;
-use self::{
-    input::{Body, Input},
-    output::Printer,
-};
+use self::input::{Body, Input};
+pub(super) use self::{args::Args, output::Printer};
 use super::{Globals, WrongCall};
 
 /// With `--wait`, submitting runs about this far ahead of the first missing result.
@@ -29,7 +27,7 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let builder =
         Client::builder(globals.broker_urls()?, &args.client).timeout(args.submit_timeout);
     let client = builder.connect().await.map_err(client_error)?;
-    let job = Job {
+    let submitter = Submitter {
         domain: client.domain(&args.domain)?,
         printer: Printer::new(args.json),
         submitted: Cell::new(0),
@@ -37,9 +35,10 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     };
     let interrupted = tds_worker::shutdown_signal()?;
     let outcome = tokio::select! {
-        outcome = job.run() => outcome,
+        outcome = submitter.run() => outcome,
+        refusal = refusal::of_client(globals, &submitter.args), if submitter.args.wait => Err(refusal),
         () = interrupted => {
-            let confirmed = tasks(job.submitted.get());
+            let confirmed = tasks(submitter.submitted.get());
             Err(anyhow!("interrupted after the broker confirmed {confirmed}; nothing is cancelled"))
         }
     };
@@ -55,14 +54,14 @@ pub(super) fn client_error(error: Error) -> anyhow::Error {
     }
 }
 
-struct Job {
+struct Submitter {
     args: Args,
     domain: Domain,
     printer: Printer,
     submitted: Cell<usize>,
 }
 
-impl Job {
+impl Submitter {
     /// Tasks that were submitted before a broken line still get their results printed.
     async fn run(&self) -> anyhow::Result<()> {
         let (awaited, handles) = mpsc::channel(MAX_AWAITED);

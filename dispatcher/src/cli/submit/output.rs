@@ -8,13 +8,13 @@ use tds_client::{Finished, Receipt};
 
 use crate::cli::printable;
 
-pub(super) struct Printer {
+pub(in crate::cli) struct Printer {
     json: bool,
     to_terminal: bool,
 }
 
 impl Printer {
-    pub(super) fn new(json: bool) -> Self {
+    pub(in crate::cli) fn new(json: bool) -> Self {
         Self { json, to_terminal: io::stdout().is_terminal() }
     }
 
@@ -28,7 +28,11 @@ impl Printer {
         print(receipts.iter().map(line).collect::<String>().into()).await
     }
 
-    pub(super) async fn result(&self, line: Option<u64>, finished: &Finished) -> io::Result<()> {
+    pub(in crate::cli) async fn result(
+        &self,
+        line: Option<u64>,
+        finished: &Finished,
+    ) -> io::Result<()> {
         if self.json {
             return print(format!("{}\n", to_json(line, finished)).into()).await;
         }
@@ -58,6 +62,16 @@ fn to_json(line: Option<u64>, finished: &Finished) -> serde_json::Value {
     });
     if let Some(line) = line {
         object["line"] = line.into();
+    }
+    let properties = [
+        ("content_type", finished.content_type().map(Into::into)),
+        ("content_encoding", finished.content_encoding()),
+        ("type", finished.output_type()),
+    ];
+    for (key, text) in properties {
+        if let Some(text) = text {
+            object[key] = text.into();
+        }
     }
     match str::from_utf8(finished.body()) {
         _ if !finished.is_completed() => object["error"] = finished.error().into(),

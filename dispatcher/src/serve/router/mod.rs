@@ -3,173 +3,112 @@
 //!
 //! One dispatcher at a time reads the router's queue, so a new pool's tasks reach its inbox in order.
 
+mod endings;
+mod queues;
+mod quota;
+mod reading;
 mod round;
+mod unrouted;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use futures::future::BoxFuture;
 use rand::rngs::StdRng;
-use tds_config::Config;
-use tds_pool::{Source, admission::Origin};
-use tds_wire::{
-    Name,
-    amqp::{self, Acks, Backoff, Publisher},
-    topology,
-};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tds_amqp::{self as amqp, Backoff, Publisher};
+use tds_config::PoolSettings;
+use tds_pool::admission::Origin;
+use tds_wire::{Name, topology};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+use self::{queues::Queues, quota::RejectionQuota};
 use super::{
     Process,
-    arrivals::Arrivals,
-    courier::Courier,
-    link::Link,
-    subscription::{Event, Subscription},
+    connections::BrokerConnections,
+    publishing::{ResultPublisher, WindowedPublisher},
 };
-
-/// Room for a flood during the second in which a new pool's tasks cannot be acknowledged.
-const PREFETCH: u16 = 16_384;
-const MOST_AT_ONCE: usize = 2048;
-
-/// Why a pool that does not exist may not be created, if it may not.
-pub(super) fn why_not_create(config: &Config, pool: &Name, existing: usize) -> Option<String> {
-    if pool.is_unrouted_pool() {
-        Some("the pool name _unrouted is reserved".into())
-    } else if config.pool_names().contains(pool) {
-        None
-    } else if !config.auto_create_pools {
-        Some(format!("the pool {pool} is not configured, and auto_create_pools is false"))
-    } else {
-        (existing >= config.max_pools).then(|| {
-            format!("the pool {pool} cannot be created: max_pools is {}", config.max_pools)
-        })
-    }
-}
 
 pub(super) async fn run(
     process: Process,
-    link: Link,
-    pools: watch::Receiver<BTreeSet<Name>>,
+    broker: BrokerConnections,
+    registered: watch::Receiver<BTreeSet<Name>>,
     stop: CancellationToken,
 ) {
-    let keep_routing = async |queue: String, origin: Origin<'static>| {
-        let mut backoff = Backoff::default();
-        while !stop.is_cancelled() {
-            let mut arrivals = Arrivals::default();
-            let subscription = Subscription::start(
-                &link,
-                Source::Intake,
-                queue.clone(),
-                PREFETCH,
-                arrivals.sender.clone(),
-            );
-            let mut acks = None;
-            let routing = async {
-                let mut router =
-                    arrivals.meanwhile(Router::open(&process, &link, &pools, origin)).await?;
-                router.route_all(&subscription, &mut arrivals, &mut acks, &stop).await
-            };
-            if let Err(error) = routing.await {
-                if link.is_open() {
-                    tracing::warn!(queue, %error, "routing was interrupted");
-                }
-                link.repair.notify_one();
-                // Still subscribed, because a router's queue with no consumer means a node that
-                // is cut off. What it delivers meanwhile must not hold the gate shut.
-                drop(arrivals);
-                stop.run_until_cancelled(backoff.pause()).await;
-            }
-            if let Some(acks) = acks {
-                acks.channel().close_after_acks().await;
-            }
-        }
-    };
+    let results = broker.result_publisher();
+    let shared = Shared { process, broker, registered, results, stop };
     tokio::join!(
-        keep_routing(topology::router().name, Origin::Exchange),
-        keep_routing(topology::expired().name, Origin::Expired),
+        reading::keep_routing(&shared, topology::router().name, Origin::Exchange),
+        reading::keep_routing(&shared, topology::expired().name, Origin::Expired),
+        unrouted::keep_ending(&shared),
     );
 }
 
-struct Router<'a> {
-    process: &'a Process,
-    link: &'a Link,
-    registered: &'a watch::Receiver<BTreeSet<Name>>,
-    origin: Origin<'static>,
-    registrar: Publisher,
-    own: Courier,
-    foreign: Courier,
-    random: StdRng,
-    /// The pools whose queues this router has seen to. The registry may not show them yet.
-    prepared: BTreeMap<Name, Instant>,
-    /// No acknowledgement goes before every queue that was written is settled.
+/// What the readers of the router's three queues have in common.
+struct Shared {
+    process: Process,
+    broker: BrokerConnections,
+    registered: watch::Receiver<BTreeSet<Name>>,
+    results: ResultPublisher,
+    stop: CancellationToken,
+}
+
+impl Shared {
+    async fn pause_after(&self, error: &amqp::Error, queue: &str, backoff: &mut Backoff) {
+        if self.broker.is_open() {
+            tracing::warn!(queue, %error, "routing was interrupted");
+        }
+        if let amqp::Error::Refused(full) = error {
+            self.process.policies.note_refusal(full);
+        }
+        self.broker.repair.notify_one();
+        self.stop.run_until_cancelled(backoff.pause()).await;
+    }
+}
+
+/// Messages that are on their way, and the deliveries that they replace.
+struct PendingWrite {
+    confirmed: BoxFuture<'static, amqp::Result<()>>,
+    bytes: usize,
+    tags: Vec<u64>,
+    /// No acknowledgement goes before the queues that were written can be relied on.
     settled: Instant,
 }
 
+/// The state of one reader. It is made anew after any error.
+struct Router<'a> {
+    shared: &'a Shared,
+    registrar: Publisher,
+    own: WindowedPublisher,
+    random: StdRng,
+    queues: Queues,
+    quota: RejectionQuota,
+    /// The pools that this router has registered, and that the registry does not show yet.
+    created: BTreeMap<Name, Instant>,
+}
+
 impl<'a> Router<'a> {
-    async fn open(
-        process: &'a Process,
-        link: &'a Link,
-        registered: &'a watch::Receiver<BTreeSet<Name>>,
-        origin: Origin<'static>,
-    ) -> amqp::Result<Self> {
-        let registrar = link.publisher().await?;
-        let (own, foreign) = (Courier::new(registrar.clone()), Courier::for_results(link).await?);
-        let (random, prepared, settled) = (rand::make_rng(), BTreeMap::new(), Instant::now());
+    async fn open(shared: &'a Shared) -> amqp::Result<Self> {
+        let registrar = shared.broker.publisher().await?;
         Ok(Self {
-            process,
-            link,
-            registered,
-            origin,
+            shared,
+            own: WindowedPublisher::new(registrar.clone(), &shared.broker.progress),
             registrar,
-            own,
-            foreign,
-            random,
-            prepared,
-            settled,
+            random: rand::make_rng(),
+            queues: Queues::new(&shared.broker),
+            quota: RejectionQuota::new(Instant::now()),
+            created: BTreeMap::new(),
         })
     }
 
-    async fn route_all(
-        &mut self,
-        subscription: &Subscription,
-        arrivals: &mut Arrivals,
-        acks: &mut Option<Acks>,
-        stop: &CancellationToken,
-    ) -> amqp::Result<()> {
-        let mut unacked: VecDeque<(Instant, Vec<u64>)> = VecDeque::new();
-        let (mut stopping, mut unsubscribed) = (false, false);
-        while !(unsubscribed && unacked.is_empty()) {
-            let next_ack = unacked.front().map(|(settled, _)| *settled);
-            tokio::select! {
-                () = stop.cancelled(), if !stopping => {
-                    stopping = true;
-                    subscription.set_prefetch(None);
-                }
-                () = sleep_until(next_ack.unwrap_or(self.settled)), if next_ack.is_some() => {
-                    acks.iter_mut().zip(unacked.pop_front()).for_each(|(acks, (_, mut tags))| acks.send(&mut tags));
-                }
-                first = arrivals.next(true) => {
-                    let (mut messages, mut tags) = (Vec::new(), Vec::new());
-                    let at_hand = std::iter::from_fn(|| arrivals.at_hand()).take(MOST_AT_ONCE);
-                    // Collected first, because each pass that is dropped lets more arrive.
-                    for event in [first].into_iter().chain(at_hand).collect::<Vec<_>>() {
-                        match event {
-                            Event::Opened(_, _, channel) => *acks = Some(Acks::new(channel)),
-                            Event::Unsubscribed(_) => unsubscribed = true,
-                            Event::Failed(error) => return Err(error),
-                            Event::Delivered(_, delivery, _pass) => {
-                                tags.push(delivery.tag);
-                                messages.push(delivery.message);
-                            }
-                        }
-                    }
-                    arrivals.meanwhile(self.make_round(messages)).await?;
-                    unacked.push_back((self.settled, tags));
-                }
-            }
+    fn settings(&self, pool: &Name) -> Arc<PoolSettings> {
+        let settings = self.shared.process.settings(pool);
+        if !pool.is_unrouted_pool() || settings.passthrough_queue.is_none() {
+            return settings;
         }
-        Ok(())
+        // A task with no pool gets its result even if pools are passthrough by default.
+        Arc::new(PoolSettings { passthrough_queue: None, ..(*settings).clone() })
     }
 }

@@ -2,6 +2,7 @@
 
 mod program;
 mod reaper;
+mod report;
 
 use std::{ffi::OsString, sync::Arc, time::Duration};
 

@@ -18,7 +18,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::reaper::Reaper;
+use super::{reaper::Reaper, report::ReportFile};
 
 /// `EX_DATAERR` of sysexits.h: the input is wrong, so another attempt would not help.
 const FAILED_FOR_GOOD: i32 = 65;
@@ -52,7 +52,8 @@ impl Program {
         input: Bytes,
         cx: Context,
     ) -> Result<Vec<u8>, Failure> {
-        let spawned = self.command(&cx).spawn();
+        let report = ReportFile::new(cx.clone());
+        let spawned = self.command(&cx).env("TDS_REPORT", report.path()).spawn();
         let child = spawned.with_context(|| format!("cannot run {:?}", self.name))?;
         let group = self.reaper.adopt(&child)?;
         let ask_to_stop = async {
@@ -62,8 +63,9 @@ impl Program {
         };
         // Whatever is left of the group dies with `group`, also when the worker drops this future.
         tokio::select! {
-            answer = converse(child, input) => answer,
+            answer = run_to_end(child, input) => answer,
             never = ask_to_stop => never,
+            never = report.follow() => match never {},
         }
     }
 
@@ -72,15 +74,20 @@ impl Program {
         command.args(&self.arguments).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // It holds the password of a worker, whom every tenant has to trust.
-        command.env_remove("TDS_BROKER");
+        command.env_remove("TDS_BROKER").env_remove("TDS_BROKER_MANAGEMENT");
         command
             .env("TDS_TASK_ID", cx.id())
             .env("TDS_TASK_UID", cx.uid().to_string())
             .env("TDS_TASK_TYPE", cx.task_type().unwrap_or_default())
+            // The environment cannot hold a NUL.
+            .env("TDS_TASK_KEY", cx.key().unwrap_or_default().replace('\0', "\u{fffd}"))
+            .env("TDS_TASK_COST", cx.cost().to_string())
             .env("TDS_DOMAIN", cx.domain())
             .env("TDS_POOL", cx.pool())
             .env("TDS_PRIORITY", cx.priority().as_str())
             .env("TDS_ATTEMPT", cx.attempt().to_string());
+        let checkpoint = String::from_utf8_lossy(cx.checkpoint().unwrap_or_default());
+        command.env("TDS_CHECKPOINT", checkpoint.replace('\0', "\u{fffd}"));
         if let Some(traceparent) = cx.traceparent() {
             command.env("TRACEPARENT", &*traceparent);
         }
@@ -89,7 +96,7 @@ impl Program {
 }
 
 /// Serves all three pipes at once, so that none can fill up and stop the program.
-async fn converse(mut child: Child, input: Bytes) -> Result<Vec<u8>, Failure> {
+async fn run_to_end(mut child: Child, input: Bytes) -> Result<Vec<u8>, Failure> {
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
         return Err(Failure::retry("the program has no pipes"));
@@ -109,7 +116,7 @@ async fn converse(mut child: Child, input: Bytes) -> Result<Vec<u8>, Failure> {
         closed = pipes_closed => drop(closed?),
         () = lingered => {}
     }
-    judge(child.wait().await?, output, &stderr_tail)
+    outcome_of(child.wait().await?, output, &stderr_tail)
 }
 
 async fn collect(stdout: ChildStdout, output: &mut Vec<u8>) -> Result<(), Failure> {
@@ -136,7 +143,7 @@ async fn relay(mut stderr: ChildStderr, tail: &mut Vec<u8>) -> Result<(), Failur
     Ok(())
 }
 
-fn judge(status: ExitStatus, output: Vec<u8>, stderr_tail: &[u8]) -> Result<Vec<u8>, Failure> {
+fn outcome_of(status: ExitStatus, output: Vec<u8>, stderr_tail: &[u8]) -> Result<Vec<u8>, Failure> {
     let ending = status.code().map_or(status.to_string(), |code| format!("exit status {code}"));
     let reason = match String::from_utf8_lossy(stderr_tail).trim() {
         "" => ending,

@@ -31,7 +31,10 @@ impl Reaper {
     pub(super) fn start() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["worker", "reaper"]).env_remove("TDS_BROKER");
+        command
+            .args(["worker", "reaper"])
+            .env_remove("TDS_BROKER")
+            .env_remove("TDS_BROKER_MANAGEMENT");
         // In a group of its own, it survives a signal to the worker's.
         command
             .process_group(0)

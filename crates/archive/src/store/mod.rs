@@ -1,0 +1,178 @@
+//! Where records go. The scheme of a URI picks the store.
+
+mod bucket;
+mod connect;
+#[cfg(feature = "kafka")]
+mod kafka;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tds_config::{Archive, ArchiveKind, ArchiveState, Options};
+use tds_wire::DomainName;
+
+pub(crate) use self::bucket::Bucket;
+use crate::{Error, Result, record::RecordLine};
+
+/// No chunk or object holds more JSON than this, unless a single record is larger.
+pub(crate) const MAX_CHUNK_BYTES: usize = 8 << 20;
+
+pub(crate) enum Store {
+    Bucket(Bucket),
+    /// tds can write to it, but cannot read it.
+    #[cfg(feature = "kafka")]
+    Topic(kafka::Topic),
+}
+
+impl Store {
+    pub(crate) fn bucket(&self) -> Option<&Bucket> {
+        match self {
+            Self::Bucket(bucket) => Some(bucket),
+            #[cfg(feature = "kafka")]
+            Self::Topic(_) => None,
+        }
+    }
+}
+
+/// Checks the URI and the options, but not whether the store can be reached.
+pub(crate) fn open(uri: &str, options: &Options) -> Result<Store> {
+    match uri.strip_prefix("kafka://") {
+        #[cfg(feature = "kafka")]
+        Some(address) => kafka::Topic::open(uri, address, options).map(Store::Topic),
+        #[cfg(not(feature = "kafka"))]
+        Some(_) => Err(Error::setup(uri, "this tds was built without the feature `kafka`")),
+        None => Bucket::open(uri, options).map(Store::Bucket),
+    }
+}
+
+/// Fails for an option that its store does not have. It opens no store, so it needs no credentials.
+pub fn check_options(archive: &Archive) -> Result<()> {
+    for target in archive.targets().filter(|target| target.state != ArchiveState::Disabled) {
+        if let Some(uri) = &target.uri
+            && let Some((scheme, _)) = uri.split_once("://")
+            && let Some(key) =
+                target.options.0.keys().find(|key| connect::refuses_option(scheme, key))
+        {
+            return Err(Error::setup(uri, format!("it has no option {key:?}")));
+        }
+    }
+    Ok(())
+}
+
+/// Records of one kind and one domain that closed within one hour, oldest first.
+#[derive(Debug)]
+pub(crate) struct Chunk {
+    pub(crate) kind: ArchiveKind,
+    pub(crate) domain: DomainName,
+    pub(crate) lines: Arc<[RecordLine]>,
+}
+
+impl Chunk {
+    pub(crate) fn split(kind: ArchiveKind, lines: Vec<(DomainName, RecordLine)>) -> Vec<Self> {
+        let mut hours: BTreeMap<(DomainName, i64), Vec<RecordLine>> = BTreeMap::new();
+        for (domain, line) in lines {
+            hours.entry((domain, line.close_time.hour())).or_default().push(line);
+        }
+        let mut chunks = Vec::new();
+        for ((domain, _), mut lines) in hours {
+            lines.sort_unstable();
+            for run in runs_that_fit(lines, RecordLine::size) {
+                chunks.push(Self { kind, domain: domain.clone(), lines: run.into() });
+            }
+        }
+        chunks
+    }
+}
+
+/// Cuts `items`, in order, into runs of at most [`MAX_CHUNK_BYTES`]. None is empty.
+pub(crate) fn runs_that_fit<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let mut runs: Vec<Vec<T>> = Vec::new();
+    let mut filled = 0;
+    for item in items {
+        filled += size(&item);
+        match runs.last_mut() {
+            Some(run) if filled <= MAX_CHUNK_BYTES => run.push(item),
+            _ => {
+                filled = size(&item);
+                runs.push(vec![item]);
+            }
+        }
+    }
+    runs
+}
+
+/// Takes the credentials out of the errors of a store's library, which may quote a request.
+#[derive(Clone, Debug)]
+struct Redactor {
+    uri: String,
+    options: Options,
+}
+
+impl Redactor {
+    const SECRET_WORDS: [&str; 6] = ["key", "secret", "token", "password", "sas", "credential"];
+    const MAX_CAUSE: usize = 600;
+
+    fn new(uri: &str, options: &Options) -> Self {
+        Self { uri: uri.to_owned(), options: options.clone() }
+    }
+
+    fn setup(&self, error: &dyn std::error::Error) -> Error {
+        Error::setup(&self.uri, self.describe(error))
+    }
+
+    fn failure(&self, error: &dyn std::error::Error) -> Error {
+        Error::Store { uri: self.uri.clone(), cause: self.describe(error) }
+    }
+
+    fn describe(&self, error: &dyn std::error::Error) -> String {
+        let mut text = error.to_string();
+        let root = std::iter::successors(error.source(), |error| error.source()).last();
+        if let Some(root) = root.map(ToString::to_string).filter(|root| !text.contains(root)) {
+            text = format!("{text}: {root}");
+        }
+        for (key, value) in self.options.iter().filter(|(_, value)| !value.is_empty()) {
+            if Self::SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)) {
+                text = text.replace(value, "***");
+            }
+        }
+        let words: Vec<String> = text.split_whitespace().map(without_user_and_query).collect();
+        tds_wire::truncate(&words.join(" "), Self::MAX_CAUSE).to_owned()
+    }
+}
+
+fn without_user_and_query(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+    let rest = rest.split('?').next().unwrap_or_default();
+    format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_cause_and_loses_its_credentials() {
+        let options = [("secret_access_key", "hunter2"), ("region", "eu-1")];
+        let options = Options(options.map(|(key, value)| (key.into(), value.into())).into());
+        let error = std::io::Error::other("PUT https://u:pw@host/b?sig=abc in eu-1:\n bad hunter2");
+        assert_eq!(
+            Redactor::new("s3://b", &options).failure(&error).to_string(),
+            "the archive s3://b failed: PUT https://host/b in eu-1: bad ***"
+        );
+    }
+
+    #[test]
+    fn a_misspelt_option_is_refused_by_name() {
+        let options = Options([("endpiont".into(), "http://127.0.0.1:9".into())].into());
+        for uri in ["s3://b", "gs://b", "az://b", "file:///b"] {
+            let error = open(uri, &options).err().unwrap().to_string();
+            assert!(error.contains(uri) && error.contains("endpiont"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_run_overflows_only_for_one_large_item() {
+        let (half, large) = (MAX_CHUNK_BYTES / 2, MAX_CHUNK_BYTES * 2);
+        let runs = runs_that_fit(vec![half, half, 1, large, 1, 1], |size| *size);
+        assert_eq!(runs, [vec![half, half], vec![1], vec![large], vec![1, 1]]);
+    }
+}

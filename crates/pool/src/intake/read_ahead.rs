@@ -1,0 +1,78 @@
+//! The prefetch of an input queue under `auto`.
+//!
+//! A prefetch counts messages. It has to be large for small ones to flow, and small for large ones
+//! not to fill the broker's memory on their way out.
+
+pub(super) const WINDOW_BYTES: usize = 32 << 20;
+/// For a queue that holds many messages of unknown size.
+const CAUTIOUS: u16 = 64;
+const SMALLEST: u16 = 4;
+const LARGEST: u16 = 4096;
+/// A message's size counts for one part in this many of the mean. A stray pack then leaves the
+/// window open for the small messages around it, and one huge message shuts it.
+const MEMORY: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ReadAhead {
+    /// What the present subscription has, if there is one.
+    pub(super) subscribed: Option<u16>,
+    auto: u16,
+    window_bytes: usize,
+    mean_bytes: usize,
+    /// Deliveries since the window last changed.
+    seen: usize,
+}
+
+impl ReadAhead {
+    pub(super) fn new(window_bytes: usize) -> Self {
+        Self { subscribed: None, auto: LARGEST, window_bytes, mean_bytes: 0, seen: 0 }
+    }
+
+    pub(super) fn auto(&self) -> u16 {
+        self.auto
+    }
+
+    /// Before the first subscription, `depth` messages are waiting. An empty queue fills no faster
+    /// than its publishers send, which leaves time to shut the window.
+    pub(super) fn expect(&mut self, depth: u64) {
+        if self.mean_bytes == 0 && self.subscribed.is_none() && depth > CAUTIOUS.into() {
+            self.auto = CAUTIOUS;
+        }
+    }
+
+    pub(super) fn delivered(&mut self, bytes: usize) {
+        self.mean_bytes = (self.mean_bytes * (MEMORY - 1) + bytes).div_ceil(MEMORY);
+        self.seen += 1;
+        // Steps of four keep a slow drift in size from changing the subscription again and again.
+        let mut fitting = LARGEST;
+        while fitting > SMALLEST && usize::from(fitting) * self.mean_bytes > self.window_bytes {
+            fitting /= 4;
+        }
+        if fitting < self.auto
+            || (fitting > self.auto && self.seen >= MEMORY.max(usize::from(self.auto) / 2))
+        {
+            (self.auto, self.seen) = (fitting, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(read_ahead: &mut ReadAhead, messages: usize, bytes: usize) -> u16 {
+        (0..messages).for_each(|_| read_ahead.delivered(bytes));
+        read_ahead.auto()
+    }
+
+    #[test]
+    fn the_window_follows_the_size_of_messages_and_ignores_a_stray_pack() {
+        let mut read_ahead = ReadAhead::new(WINDOW_BYTES);
+        read_ahead.expect(1000);
+        assert_eq!(read_ahead.auto(), CAUTIOUS);
+        assert_eq!(after(&mut read_ahead, 100, 256), LARGEST);
+        assert_eq!(after(&mut read_ahead, 1, 256 << 10), LARGEST);
+        assert_eq!(after(&mut read_ahead, 5, 8 << 20), 16);
+        assert_eq!(after(&mut read_ahead, 1200, 256), LARGEST);
+    }
+}

@@ -1,0 +1,1 @@
+"""What the integrations have in common. Celery's and Dramatiq's workers are plain workers of tds."""

@@ -1,0 +1,4 @@
+//! The throwaway broker itself.
+
+mod control;
+mod owner;

@@ -1,0 +1,116 @@
+//! `tds bench chaos`: clients, dispatchers and workers as processes of their own, under load and
+//! under faults, judged by a ledger that tds has no part in.
+
+mod faults;
+mod ledger;
+mod processes;
+mod roles;
+mod rounds;
+mod terms;
+mod ticks;
+mod unique;
+mod verdict;
+mod workload;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use rand::{SeedableRng, rngs::StdRng};
+use tokio::time::{Instant, sleep};
+
+use self::{faults::Fault, ledger::Ledger, processes::Processes, roles::Role};
+use super::{chosen, time, up_to};
+use crate::report::Row;
+
+const ROUNDS_BEHIND: u64 = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Chooses the faults, their order, their victims and their moments
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    seed: u64,
+    /// The no-op tasks, spread over the faults. A few with limits, keys, costs, cancels and purges come on top
+    #[arg(long, default_value_t = 100_000, value_parser = up_to::<u64>(100_000_000), value_name = "N")]
+    tasks: u64,
+    /// How many faults to inject
+    #[arg(long, default_value_t = 20, value_parser = up_to::<u64>(100_000), value_name = "N")]
+    faults: u64,
+    /// Only these kinds of fault [default: all but `sabotage`]
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "KIND")]
+    only: Vec<Fault>,
+    /// A rest before each round. With 6s, every repeated run can be blamed on one fault
+    #[arg(long, default_value = "0s", value_parser = time, value_name = "TIME")]
+    gap: Duration,
+    /// How long results may stop before the run fails
+    #[arg(long, default_value = "90s", value_parser = time, value_name = "TIME")]
+    patience: Duration,
+    /// Adds a client and two workers in Python. This interpreter must have the package tds-tasks
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<PathBuf>,
+    /// Makes this process one of the run's clients or workers.
+    #[arg(long, hide = true, value_enum, requires = "ledger")]
+    role: Option<Role>,
+    #[arg(long, hide = true)]
+    ledger: Option<PathBuf>,
+}
+
+/// `urls` matter only to a client or worker. The run itself kills its broker, so it starts one of its own.
+pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
+    if let (Some(role), Some(directory)) = (args.role, &args.ledger) {
+        let urls = urls.context("a client or worker needs a broker")?;
+        match roles::run(role, urls, directory, args.python.as_deref()).await? {}
+    }
+    tracing::info!(seed = args.seed, "starting a throwaway RabbitMQ to do harm to");
+    let mut processes = Processes::start(args.python.as_deref()).await?;
+    let mut random = StdRng::seed_from_u64(args.seed);
+    let kinds: Vec<Fault> = chosen(&args.only)
+        .copied()
+        .filter(|kind| !args.only.is_empty() || *kind != Fault::Sabotage)
+        .collect();
+    let (mut ledger, mut injected) =
+        (Ledger::new(processes.directory(), processes.clients.len()), Vec::new());
+    for (round, fault) in (1..).zip(faults::schedule(&kinds, args.faults, &mut random)) {
+        sleep(args.gap).await;
+        processes.release_round(round, args.tasks * round / args.faults)?;
+        tracing::info!(round, ?fault, results = ledger.results(), "injecting a fault");
+        injected.push(fault.inject(&mut processes, &mut ledger, &mut random).await?);
+        // Each fault is to meet a system that is at work and at most a few rounds behind, and not
+        // one that the last has stopped.
+        let caught_up = args.tasks * round.saturating_sub(ROUNDS_BEHIND) / args.faults;
+        let before = ledger.read()?.results().max(caught_up as usize);
+        settle(&processes, &mut ledger, args, |ledger| {
+            ledger.results() > before || ledger.is_complete(round)
+        })
+        .await?;
+    }
+    settle(&processes, &mut ledger, args, |ledger| ledger.is_complete(args.faults)).await?;
+    let rows = verdict::judge(&ledger, &injected)?;
+    Ok([rows, ticks::judge(processes.directory(), args.patience).await?].concat())
+}
+
+async fn settle(
+    processes: &Processes,
+    ledger: &mut Ledger,
+    args: &Args,
+    is_done: impl Fn(&Ledger) -> bool,
+) -> Result<()> {
+    let (mut results, mut since) = (ledger.results(), Instant::now());
+    while !is_done(ledger.read()?) {
+        processes.check()?;
+        if ledger.results() != results {
+            (results, since) = (ledger.results(), Instant::now());
+        } else if since.elapsed() > args.patience {
+            let missing = ledger.unanswered();
+            bail!(
+                "seed {}: {} confirmed tasks are lost or stalled, such as {:?}: no result came for {:?}{}",
+                args.seed,
+                missing.len(),
+                &missing[..missing.len().min(5)],
+                args.patience,
+                processes.last_words()
+            );
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+use std::ops::Deref;
+
+use nix::sys::signal::Signal;
+
+use crate::{
+    Certificates, Endpoint, Options, Result, Vhost,
+    cleanup::{Cleanup, TempDirectory},
+    command,
+    container::Container,
+    native::NativeNode,
+    options::Ports,
+    source::Source,
+    vhost::unique_name,
+    wait::{self, PATIENCE},
+};
+
+/// A shortage that makes RabbitMQ block publishers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    /// Of memory.
+    Memory,
+    /// Of disk space.
+    Disk,
+}
+
+/// A RabbitMQ 4 on loopback that nobody else uses, so that it can be killed or blocked.
+///
+/// It comes from `rabbitmq-server` on `PATH`, a Docker image on this machine, conda-forge through
+/// micromamba, or a Docker registry: the first that delivers. It ends, and its data is removed,
+/// when the value is dropped or this process ends.
+#[derive(Debug)]
+pub struct PrivateBroker {
+    // Fields are dropped in order, and `home` waits for the node's processes.
+    node: Node,
+    home: TempDirectory,
+    endpoint: Endpoint,
+    ports: Ports,
+    certificates: Option<Certificates>,
+}
+
+#[derive(Debug)]
+enum Node {
+    Native(NativeNode),
+    Docker { container: Container, _cleanup: Cleanup },
+}
+
+impl PrivateBroker {
+    /// Starts a broker and waits until it takes connections.
+    pub async fn start(options: Options) -> Result<Self> {
+        let source = Source::find().await?;
+        let home = TempDirectory::new()?;
+        let ports = Ports::reserve()?;
+        let certificates = match options.tls {
+            Some(_) => Some(Certificates::generate(home.path()).await?),
+            None => None,
+        };
+        let node = match source {
+            Source::Native(installation) => {
+                options.write(home.path(), &ports, "127.0.0.1", home.path())?;
+                let mut node = NativeNode::new(installation, &home)?;
+                node.start(&home)?;
+                Node::Native(node)
+            }
+            Source::Image(image) => {
+                let name = unique_name();
+                let cleanup = Container::cleanup(&name)?;
+                let request = Container::request(&image, &options, home.path(), &ports)?;
+                let container = Container::create(&name, request).await?;
+                Node::Docker { container, _cleanup: cleanup }
+            }
+        };
+        let endpoint = Endpoint::on_loopback([&ports.amqp], &ports.management)?;
+        let broker = Self { node, home, endpoint, ports, certificates };
+        broker.wait_until_ready().await?;
+        Ok(broker)
+    }
+
+    /// The `amqps://` URL of `vhost`. It answers only if [`Options::tls`] was set.
+    pub fn tls_url(&self, vhost: &Vhost) -> String {
+        format!("amqps://guest:guest@{}/{}", self.ports.amqps.address(), vhost.name())
+    }
+
+    /// What a client of the TLS listener needs, if [`Options::tls`] was set.
+    pub fn certificates(&self) -> Option<&Certificates> {
+        self.certificates.as_ref()
+    }
+
+    /// Ends the broker with SIGKILL. Its data stays.
+    pub async fn kill(&mut self) -> Result<()> {
+        self.signal_and_wait(Signal::SIGKILL).await
+    }
+
+    /// Shuts the broker down in good order. Its data stays.
+    pub async fn stop(&mut self) -> Result<()> {
+        self.signal_and_wait(Signal::SIGTERM).await
+    }
+
+    /// Starts the broker again on the same ports and data, after stopping it if it still runs.
+    pub async fn restart(&mut self) -> Result<()> {
+        if self.check_running().await.is_ok() {
+            self.stop().await?;
+        }
+        match &mut self.node {
+            Node::Native(node) => node.start(&self.home)?,
+            Node::Docker { container, .. } => container.start().await?,
+        }
+        self.wait_until_ready().await
+    }
+
+    /// Returns once the broker blocks publishers.
+    pub async fn raise_alarm(&mut self, alarm: Alarm) -> Result<()> {
+        self.set_alarm(alarm, true).await
+    }
+
+    /// Returns once that alarm is over.
+    pub async fn clear_alarm(&mut self, alarm: Alarm) -> Result<()> {
+        self.set_alarm(alarm, false).await
+    }
+
+    /// Runs `rabbitmqctl` on this broker and returns its output.
+    pub async fn ctl(&mut self, arguments: &[&str]) -> Result<String> {
+        let mut ctl = match &self.node {
+            Node::Native(node) => node.ctl(),
+            Node::Docker { container, .. } => container.exec("rabbitmqctl"),
+        };
+        ctl.args(arguments);
+        command::run(ctl, PATIENCE).await
+    }
+
+    async fn set_alarm(&mut self, alarm: Alarm, raised: bool) -> Result<()> {
+        // A limit that no machine meets, or RabbitMQ's default.
+        let (setting, impossible, default, resource) = match alarm {
+            Alarm::Memory => ("set_vm_memory_high_watermark", "0.0000001", "0.6", "memory"),
+            Alarm::Disk => ("set_disk_free_limit", "1000000000GB", "50MB", "disk space"),
+        };
+        self.ctl(&[setting, if raised { impossible } else { default }]).await?;
+        wait::until("the alarm to change", || async {
+            let failure = self.management().failure_of(&["alarms"]).await?;
+            let alarms = failure.as_ref().and_then(|failure| failure["alarms"].as_array());
+            Ok(alarms.into_iter().flatten().any(|alarm| alarm["resource"] == resource) == raised)
+        })
+        .await
+    }
+
+    async fn signal_and_wait(&mut self, signal: Signal) -> Result<()> {
+        match &mut self.node {
+            Node::Native(node) => node.signal_and_wait(signal).await,
+            Node::Docker { container, .. } => container.signal_and_wait(signal).await,
+        }
+    }
+
+    async fn check_running(&self) -> Result<()> {
+        match &self.node {
+            Node::Native(node) => node.check_running(),
+            Node::Docker { container, .. } => container.check_running().await,
+        }
+    }
+
+    async fn wait_until_ready(&self) -> Result<()> {
+        let tls = self.certificates.as_ref().map(|_| &self.ports.amqps);
+        for port in [&self.ports.amqp].into_iter().chain(tls) {
+            self.wait_for_listener(port, || self.check_running()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Deref for PrivateBroker {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
