@@ -1,0 +1,14 @@
+name: Tools
+description: Installs the Rust that Cargo.toml names, and micromamba. The scripts fetch the rest.
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: |
+        rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+        rustup toolchain install "$rust" --profile default
+        rustup default "$rust"
+    - uses: mamba-org/setup-micromamba@v2
+      with:
+        init-shell: none
