@@ -10,6 +10,8 @@ mod cluster;
 mod commands;
 mod config_commands;
 mod demo;
+#[cfg(feature = "dev")]
+mod dev;
 mod dev_broker;
 mod exec;
 mod faults;

@@ -31,6 +31,8 @@
 //! | [`Domain::send`] | is never made |
 //!
 //! Any process can also find a task by its id, with [`Domain::task`].
+//!
+//! [`testing`] gives an application's tests a broker and a dispatcher.
 
 #![warn(missing_docs)]
 
@@ -50,6 +52,7 @@ mod sender;
 mod shared;
 mod stream;
 mod template;
+pub mod testing;
 #[cfg(feature = "opentelemetry")]
 mod trace;
 mod waiters;

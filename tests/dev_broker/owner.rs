@@ -12,7 +12,7 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use tds_dev_broker::Broker;
+use tds_dev_broker::{Broker, Port};
 
 use crate::support::eventually;
 
@@ -82,9 +82,11 @@ async fn with_no_source_the_error_says_what_to_install() {
     act_as_owner().await;
     let empty = tempfile::tempdir().unwrap();
     let mut command = owner(empty.path());
+    let nobody = Port::reserve().unwrap();
+    command.env("TDS_MICROMAMBA_URL", format!("http://{}", nobody.address()));
     let output = command.env("PATH", empty.path()).env("XDG_CACHE_HOME", empty.path()).output();
 
     let said = String::from_utf8(output.unwrap().stdout).unwrap();
-    assert!(said.contains("install micromamba, Docker or rabbitmq-server 4.x"), "{said}");
-    assert!(said.contains("set TDS_BROKER"), "{said}");
+    assert!(said.contains("install micromamba, Docker, rabbitmq-server 4.x"), "{said}");
+    assert!(said.contains("the download of micromamba failed"), "{said}");
 }

@@ -9,7 +9,8 @@ use anyhow::{Context, ensure};
 
 use super::Globals;
 
-const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+pub(super) const DEFAULT_LISTEN: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Where a dispatcher serves HTTP.
@@ -31,11 +32,19 @@ impl Listen {
 }
 
 pub(super) async fn run(globals: &Globals, listen: Listen) -> anyhow::Result<()> {
-    let mut address = listen.address(globals)?;
+    check(reachable(listen.address(globals)?)).await
+}
+
+/// Where this machine reaches a server that listens on `address`.
+pub(super) fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         let ipv4 = address.is_ipv4();
         address.set_ip(if ipv4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
+    address
+}
+
+pub(super) async fn check(address: SocketAddr) -> anyhow::Result<()> {
     let http = tds_management::http_client().tls_certs_only([]).timeout(TIMEOUT).build()?;
     let answer = http.get(format!("http://{address}/readyz")).send().await;
     let answer = answer.with_context(|| format!("no dispatcher answers at {address}"))?;

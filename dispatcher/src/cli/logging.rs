@@ -10,6 +10,9 @@ pub(super) const DEFAULT_FILTER: &str = "off,tds=info";
 #[cfg(feature = "bench")]
 pub(super) const WITHOUT_WORKERS: &str =
     "off,tds=info,tds_worker=warn,tds_worker::deliveries=error";
+/// `tds dev` leaves the screen to its URL, to what it installs, and to what needs attention.
+#[cfg(feature = "dev")]
+pub(super) const WITHOUT_ROUTINE: &str = "off,tds=warn,tds_dev_broker=info,tds::serve::reload=info";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum LogFormat {

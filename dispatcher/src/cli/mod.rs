@@ -9,6 +9,8 @@ mod config;
 mod dead;
 #[cfg(feature = "bench")]
 mod demo;
+#[cfg(feature = "dev")]
+mod dev;
 mod doctor;
 mod domain;
 mod environment;
@@ -51,6 +53,9 @@ struct Cli {
 enum Command {
     /// Run a dispatcher. Any number may run; each pool has one owner at a time
     Serve(serve::Args),
+    /// Run a RabbitMQ of its own, a dispatcher and the page, for development
+    #[cfg(feature = "dev")]
+    Dev(dev::Args),
     /// Show fairness live, on a throwaway RabbitMQ unless --broker is given
     #[cfg(feature = "bench")]
     Demo(demo::Args),
@@ -118,11 +123,15 @@ async fn run(Cli { globals, command }: Cli) -> anyhow::Result<()> {
     let default_filter = match command {
         #[cfg(feature = "bench")]
         Command::Demo(_) | Command::Bench(_) => logging::WITHOUT_WORKERS,
+        #[cfg(feature = "dev")]
+        Command::Dev(_) => logging::WITHOUT_ROUTINE,
         _ => logging::DEFAULT_FILTER,
     };
     logging::start(globals.log_format, default_filter);
     match command {
         Command::Serve(args) => serve::run(&globals, args).await,
+        #[cfg(feature = "dev")]
+        Command::Dev(args) => dev::run(&globals, args).await,
         Command::Status(args) => status::run(&globals, args).await,
         Command::Top(args) => top::run(&globals, args).await,
         Command::Doctor(args) => doctor::run(&globals, args).await,

@@ -8,7 +8,7 @@ use tds_config::{Config, Watcher};
 use tokio::net::TcpListener;
 
 use super::{Globals, health::Listen};
-use crate::serve::Ports;
+use crate::serve::{ApiAddress, Ports};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -30,12 +30,17 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
-    let (config, watcher) = match &globals.config {
+    let (config, watcher) = watch_config(globals)?;
+    let urls = globals.broker_urls()?;
+    let ports = args.open_ports(globals).await?;
+    crate::serve::run(config, watcher, urls, ApiAddress::from_environment()?, ports).await
+}
+
+pub(super) fn watch_config(globals: &Globals) -> anyhow::Result<(Config, Option<Watcher>)> {
+    Ok(match &globals.config {
         Some(file) => Watcher::start(file).map(|(config, watcher)| (config, Some(watcher)))?,
         None => (Config::default(), None),
-    };
-    let urls = globals.broker_urls()?;
-    crate::serve::run(config, watcher, urls, args.open_ports(globals).await?).await
+    })
 }
 
 impl Args {
@@ -52,7 +57,7 @@ impl Args {
     }
 }
 
-async fn bind(address: SocketAddr, option: &str) -> anyhow::Result<TcpListener> {
+pub(super) async fn bind(address: SocketAddr, option: &str) -> anyhow::Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
     listener.with_context(|| format!("cannot listen on {address}: choose another with {option}"))
 }

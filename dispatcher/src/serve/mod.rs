@@ -37,13 +37,11 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub(crate) use self::{
-    clock::utc_now, ports::Ports, publishing::ResultPublisher, stored::read_stored,
+    clock::utc_now, policies::ApiAddress, ports::Ports, publishing::ResultPublisher,
+    stored::read_stored,
 };
 use self::{
-    connections::BrokerConnections,
-    policies::{ApiAddress, Policies},
-    rescue::Rescue,
-    supervisor::Supervisor,
+    connections::BrokerConnections, policies::Policies, rescue::Rescue, supervisor::Supervisor,
     traces::Traces,
 };
 
@@ -75,6 +73,7 @@ pub(crate) async fn run(
     config: Config,
     watcher: Option<Watcher>,
     urls: BrokerUrls,
+    management: ApiAddress,
     ports: Ports,
 ) -> anyhow::Result<()> {
     tds_builtin::check_kafka_sources(&config)?;
@@ -90,7 +89,7 @@ pub(crate) async fn run(
         unavailable_queues: UnavailableQueues::default(),
         config,
         stored: watch::Sender::default(),
-        policies: Policies::new(ApiAddress::from_environment()?).into(),
+        policies: Policies::new(management).into(),
         rescue: Arc::default(),
         shutdown: CancellationToken::new(),
     };

@@ -48,6 +48,14 @@ impl Drop for Cleanup {
     }
 }
 
+/// A directory in which a [`ProcessGroup`] runs.
+pub(crate) trait Workplace {
+    fn path(&self) -> &Path;
+
+    /// The directory counts as in use for as long as any process has this open.
+    fn hold(&self) -> io::Result<Stdio>;
+}
+
 /// A temporary directory, removed once this value and every [`ProcessGroup`] in it are gone.
 #[derive(Debug)]
 pub(crate) struct TempDirectory {
@@ -61,9 +69,15 @@ impl TempDirectory {
         let cleanup = Cleanup::new(r#"command -p rm -rf "$1""#, directory.path())?;
         Ok(Self { path: directory.keep(), cleanup })
     }
+}
 
-    pub(crate) fn path(&self) -> &Path {
+impl Workplace for TempDirectory {
+    fn path(&self) -> &Path {
         &self.path
+    }
+
+    fn hold(&self) -> io::Result<Stdio> {
+        Ok(self.cleanup.hold()?.into())
     }
 }
 
@@ -77,25 +91,29 @@ pub(crate) struct ProcessGroup {
 
 impl ProcessGroup {
     /// Runs `script` in `directory`. `prepare` adds its arguments and environment.
+    /// `before_kill` is a script that gets to end it in good order.
     pub(crate) fn spawn(
-        directory: &TempDirectory,
+        directory: &impl Workplace,
         script: &str,
+        before_kill: &str,
         prepare: impl FnOnce(&mut Command),
     ) -> io::Result<Self> {
-        let log = directory.path.join("output.log");
+        let log = directory.path().join("output.log");
         // Descriptor 3 is the pipe from this process; 4 keeps the directory until all have exited.
         let script = format!(
             "exec 3<&0 4>&1 </dev/null >&2
-             {{ read -r _ <&3; kill -KILL 0; }} &
+             {{ read -r _ <&3
+                {before_kill}
+                kill -KILL 0; }} &
              {script}
              kill -KILL 0"
         );
         let mut command = Command::new("/bin/sh");
         prepare(command.args(["-c", &script, "tds-job"]));
         let shell = command
-            .current_dir(&directory.path)
+            .current_dir(directory.path())
             .stdin(Stdio::piped())
-            .stdout(directory.cleanup.hold()?)
+            .stdout(directory.hold()?)
             .stderr(std::fs::File::create(&log)?)
             .process_group(0)
             .spawn()?;

@@ -6,7 +6,7 @@ use testcontainers::ImageExt;
 
 use crate::{
     Endpoint, Options, Result,
-    cleanup::{Cleanup, TempDirectory},
+    cleanup::{Cleanup, TempDirectory, Workplace},
     command,
     container::Container,
     image::local_image,

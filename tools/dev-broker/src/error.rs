@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 /// The result of anything that this crate does.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -7,11 +9,36 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// No source of RabbitMQ delivered. Holds the reason of each.
     #[error(
-        "found no way to run RabbitMQ 4: install micromamba, Docker or rabbitmq-server 4.x, \
-         or set TDS_BROKER to the URL of a running broker ({})",
+        "found no way to run RabbitMQ 4: install micromamba, Docker, rabbitmq-server 4.x, or \
+         Python 3.10 or later with its venv module, and check the network ({})",
         .0.join("; ")
     )]
     NoSource(Vec<String>),
+    /// The same for a broker with a folder, which never runs in Docker.
+    #[error(
+        "found no way to run RabbitMQ 4 with a folder: install micromamba, rabbitmq-server 4.x, or \
+         Python 3.10 or later with its venv module, and check the network ({0})"
+    )]
+    NoNativeSource(String),
+    /// Another process runs a broker on that folder.
+    #[error("another tds dev is using {}: stop it, or choose another folder", .0.display())]
+    FolderInUse(PathBuf),
+    /// A folder could not be made, read or written.
+    #[error("cannot keep data in {}: {reason}", .folder.display())]
+    Folder {
+        /// As it was given.
+        folder: PathBuf,
+        /// What the system said.
+        reason: std::io::Error,
+    },
+    /// A port that was asked for, or the management API's port that goes with it, is not free.
+    #[error("RabbitMQ cannot listen on port {port}, so choose another with --port: {reason}")]
+    Port {
+        /// Its number.
+        port: u16,
+        /// What the system said.
+        reason: std::io::Error,
+    },
     /// The broker's URL was not of the expected form.
     #[error("the broker URL is not valid: expected the form amqp://user:password@host:5672/%2f")]
     BadUrl,

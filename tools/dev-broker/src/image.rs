@@ -5,10 +5,11 @@ use std::{
 
 use crate::{
     Result,
-    cleanup::TempDirectory,
+    cleanup::{TempDirectory, Workplace},
     command,
+    conda::{from_conda_forge, lock_cache},
     container::docker,
-    source::{from_conda_forge, has_image, lock_cache},
+    source::has_image,
     wait::PATIENCE,
 };
 

@@ -13,8 +13,9 @@ use nix::{
 
 use crate::{
     Error, Port, Result,
-    cleanup::{ProcessGroup, TempDirectory},
+    cleanup::{ProcessGroup, TempDirectory, Workplace},
     command,
+    home::Home,
     wait::{self, PATIENCE},
 };
 
@@ -89,7 +90,7 @@ pub(crate) struct NativeNode {
 
 impl NativeNode {
     /// A node that is not yet running, with its configuration and data in `home`.
-    pub(crate) fn new(installation: Installation, home: &TempDirectory) -> Result<Self> {
+    pub(crate) fn new(installation: Installation, home: &Home) -> Result<Self> {
         Ok(Self {
             installation,
             home: home.path().to_owned(),
@@ -100,12 +101,19 @@ impl NativeNode {
         })
     }
 
-    pub(crate) fn start(&mut self, home: &TempDirectory) -> Result<()> {
+    pub(crate) fn start(&mut self, home: &Home) -> Result<()> {
         // The script takes as many file descriptors as it may: each queue and client needs some.
         let script = r#"ulimit -n "$(ulimit -H -n)"; epmd & "$1""#;
         let server = self.installation.scripts.join("rabbitmq-server");
-        self.processes =
-            Some(ProcessGroup::spawn(home, script, |shell| self.prepare(shell.arg(server)))?);
+        // A queue that RabbitMQ is killed while making never works again. It needs 2 s at most.
+        let before_kill = match home {
+            Home::Kept(_) => {
+                r#"read -r pid <pid; [ "$pid" ] && sleep 2 && kill "$pid" && sleep 60"#
+            }
+            Home::Temporary(_) => "",
+        };
+        let prepare = |shell: &mut Command| self.prepare(shell.arg(server));
+        self.processes = Some(ProcessGroup::spawn(home, script, before_kill, prepare)?);
         Ok(())
     }
 

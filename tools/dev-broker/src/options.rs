@@ -1,13 +1,16 @@
 //! The configuration files of a node.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
-use crate::{Port, Result, Tls};
+use crate::{Error, Port, Result, Tls};
 
 /// After a crash, RabbitMQ may dead-letter into a queue that is not back yet, and by default tries
 /// again only three minutes later.
 const ADVANCED_CONFIG: &str =
     "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 10000}]}].\n";
+
+const USUAL_AMQP_PORT: u16 = 5672;
+const USUAL_MANAGEMENT_PORT: u16 = 15672;
 
 /// How a private broker differs from a stock one.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +31,33 @@ pub(crate) struct Ports {
 impl Ports {
     pub(crate) fn reserve() -> Result<Self> {
         Ok(Self { amqp: Port::reserve()?, amqps: Port::reserve()?, management: Port::reserve()? })
+    }
+
+    /// With AMQP on `wanted`, where 0 is any free port. If none is wanted, it is on the first free
+    /// one of `last` and the usual one.
+    pub(crate) fn for_development(wanted: Option<u16>, last: Option<u16>) -> Result<Self> {
+        let preferred = match wanted {
+            Some(0) => vec![],
+            Some(port) => return Self::guessable(Self::claim(port)?),
+            None => last.into_iter().chain([USUAL_AMQP_PORT]).collect(),
+        };
+        let preferred = preferred.into_iter().map(Self::claim);
+        let any = std::iter::repeat_with(|| Ok(Port::reserve()?)).take(100);
+        let found = preferred.chain(any).find_map(|amqp| Self::guessable(amqp.ok()?).ok());
+        Ok(found.ok_or_else(|| io::Error::other("no two neighbouring loopback ports are free"))?)
+    }
+
+    /// With the management API where the commands look for it, given only the broker's URL.
+    fn guessable(amqp: Port) -> Result<Self> {
+        let management = Self::claim(match amqp.number() {
+            USUAL_AMQP_PORT => USUAL_MANAGEMENT_PORT,
+            other => other.saturating_add(1),
+        })?;
+        Ok(Self { amqp, amqps: Port::reserve()?, management })
+    }
+
+    fn claim(port: u16) -> Result<Port> {
+        Port::claim(port).map_err(|reason| Error::Port { port, reason })
     }
 }
 

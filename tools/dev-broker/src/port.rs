@@ -29,7 +29,8 @@ impl Port {
             .ok_or_else(|| io::Error::other(format!("no loopback port in {RANGE:?} is free")))
     }
 
-    fn claim(number: u16) -> io::Result<Self> {
+    /// That very port, if it is free.
+    pub(crate) fn claim(number: u16) -> io::Result<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let claim = UdpSocket::bind(address)?;
         let probe = TcpSocket::new_v4()?;

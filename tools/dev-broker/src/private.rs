@@ -1,12 +1,13 @@
-use std::ops::Deref;
+use std::{ops::Deref, path::Path, time::Duration};
 
 use nix::sys::signal::Signal;
 
 use crate::{
-    Certificates, Endpoint, Options, Result, Vhost,
-    cleanup::{Cleanup, TempDirectory},
+    Certificates, Endpoint, Error, Options, Result, Vhost,
+    cleanup::{Cleanup, TempDirectory, Workplace},
     command,
     container::Container,
+    home::{Folder, Home},
     native::NativeNode,
     options::Ports,
     source::Source,
@@ -25,14 +26,14 @@ pub enum Alarm {
 
 /// A RabbitMQ 4 on loopback that nobody else uses, so that it can be killed or blocked.
 ///
-/// It comes from `rabbitmq-server` on `PATH`, a Docker image on this machine, conda-forge through
-/// micromamba, or a Docker registry: the first that delivers. It ends, and its data is removed,
-/// when the value is dropped or this process ends.
+/// It comes from `rabbitmq-server` on `PATH`, a Docker image on this machine, conda-forge, or a
+/// Docker registry: the first that delivers. It ends when the value is dropped or this process
+/// ends. Its data is then removed, unless it was given a folder.
 #[derive(Debug)]
 pub struct PrivateBroker {
     // Fields are dropped in order, and `home` waits for the node's processes.
     node: Node,
-    home: TempDirectory,
+    home: Home,
     endpoint: Endpoint,
     ports: Ports,
     certificates: Option<Certificates>,
@@ -48,8 +49,31 @@ impl PrivateBroker {
     /// Starts a broker and waits until it takes connections.
     pub async fn start(options: Options) -> Result<Self> {
         let source = Source::find().await?;
-        let home = TempDirectory::new()?;
-        let ports = Ports::reserve()?;
+        Self::launch(options, source, Home::Temporary(TempDirectory::new()?), Ports::reserve()?)
+            .await
+    }
+
+    /// Starts the broker of `tds dev`, which keeps its data in `folder` if there is one.
+    ///
+    /// AMQP is on `port`, where 0 is any free one. By default it is on the folder's last port, or
+    /// else on 5672, or else on any.
+    pub async fn for_development(folder: Option<&Path>, port: Option<u16>) -> Result<Self> {
+        let Some(folder) = folder else {
+            let ports = Ports::for_development(port, None)?;
+            let (source, home) = (Source::find().await?, Home::Temporary(TempDirectory::new()?));
+            return Self::launch(Options::default(), source, home, ports).await;
+        };
+        let folder = Folder::open(folder).await?;
+        let ports = Ports::for_development(port, folder.last_port())?;
+        let source = Source::find_native().await?;
+        let broker = Self::launch(Options::default(), source, Home::Kept(folder), ports).await?;
+        if let Home::Kept(folder) = &broker.home {
+            folder.record_start(broker.ports.amqp.number())?;
+        }
+        Ok(broker)
+    }
+
+    async fn launch(options: Options, source: Source, home: Home, ports: Ports) -> Result<Self> {
         let certificates = match options.tls {
             Some(_) => Some(Certificates::generate(home.path()).await?),
             None => None,
@@ -83,6 +107,16 @@ impl PrivateBroker {
     /// What a client of the TLS listener needs, if [`Options::tls`] was set.
     pub fn certificates(&self) -> Option<&Certificates> {
         self.certificates.as_ref()
+    }
+
+    /// Waits until the broker has ended by itself, and says why.
+    pub async fn failure(&self) -> Error {
+        loop {
+            if let Err(error) = self.check_running().await {
+                return error;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     /// Ends the broker with SIGKILL. Its data stays.

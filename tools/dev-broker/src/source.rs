@@ -1,26 +1,18 @@
 //! Where a private broker's RabbitMQ comes from.
 
-use std::{
-    fs::{self, File},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use crate::{
-    Error, Result,
-    cleanup::{ProcessGroup, TempDirectory},
-    command,
+    Error, Result, command,
+    conda::{DOWNLOAD_TIME, VERSION_VARIABLE, from_conda_forge},
     container::docker,
     endpoint::variable,
     native::Installation,
 };
 
 const IMAGE: &str = "rabbitmq:4.2-management";
-const CONDA_VERSION: &str = "4.2";
-const VERSION_VARIABLE: &str = "TDS_BROKER_VERSION";
 /// For a source to say whether it has anything.
 const PROBE_TIME: Duration = Duration::from_secs(10);
-const DOWNLOAD_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(crate) enum Source {
@@ -51,7 +43,7 @@ impl Source {
             has_docker?;
             // A pull from a registry that is out of reach can hang for minutes.
             command::run(docker(["manifest", "inspect", &image]), PROBE_TIME).await?;
-            tracing::info!(image, "pulling RabbitMQ, once");
+            tracing::info!(image, "pulling RabbitMQ into Docker, once");
             command::run(docker(["pull", "--quiet", &image]), DOWNLOAD_TIME).await
         };
         match pull.await {
@@ -62,20 +54,24 @@ impl Source {
         }
     }
 
+    /// The same without Docker, in which a user's folder would fill with another user's files.
+    pub(crate) async fn find_native() -> Result<Self> {
+        if variable(VERSION_VARIABLE).is_none()
+            && let Ok(installation) = on_path().await
+        {
+            return Ok(Self::Native(installation));
+        }
+        let installed = from_conda_forge().await;
+        Self::installed_in(installed.map_err(|reason| Error::NoNativeSource(reason.to_string()))?)
+    }
+
     fn installed_in(prefix: PathBuf) -> Result<Self> {
         Ok(Self::Native(Installation::in_directory(&prefix.join("bin"))?))
     }
 }
 
-/// The directory in which tds keeps what it downloads for this user.
-pub fn cache_dir() -> Result<PathBuf> {
-    let home = || std::env::home_dir().map(|home| home.join(".cache"));
-    let cache = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
-    Ok(cache.ok_or_else(|| std::io::Error::other("set HOME or XDG_CACHE_HOME"))?.join("tds"))
-}
-
 /// The first directory of `PATH` that has `program`.
-pub(crate) fn directory_with(program: &str) -> Result<PathBuf> {
+fn directory_with(program: &str) -> Result<PathBuf> {
     which::which(program)
         .ok()
         .and_then(|path| Some(path.parent()?.to_owned()))
@@ -94,52 +90,4 @@ async fn on_path() -> Result<Installation> {
         return Err(Error::program("rabbitmq-server", format!("version {version} is too old")));
     }
     Ok(installation)
-}
-
-/// Installs RabbitMQ into the user's cache, unless it is there, and returns the prefix.
-pub(crate) async fn from_conda_forge() -> Result<PathBuf> {
-    let version = variable(VERSION_VARIABLE).unwrap_or_else(|| CONDA_VERSION.to_owned());
-    if !version.split('.').all(|number| number.parse::<u16>().is_ok()) {
-        return Err(Error::BadVersion);
-    }
-    let package = format!("rabbitmq-server={version}");
-    let prefix = cache_dir()?.join(package.replace('=', "-"));
-    // A prefix cannot be moved into place once built, so a file marks it as complete.
-    let complete = prefix.join("complete");
-    if complete.exists() {
-        return Ok(prefix);
-    }
-    let micromamba = directory_with("micromamba")?.join("micromamba");
-    let _lock = lock_cache().await?;
-    if complete.exists() {
-        return Ok(prefix);
-    }
-    if prefix.exists() {
-        fs::remove_dir_all(&prefix)?;
-    }
-
-    tracing::info!(prefix = %prefix.display(), "installing RabbitMQ from conda-forge, once");
-    let directory = TempDirectory::new()?;
-    let script = r#""$1" create -y -q --override-channels -c conda-forge -p "$2" "$3" && : >"$4""#;
-    let processes = ProcessGroup::spawn(&directory, script, |shell| {
-        shell.arg(micromamba).arg(&prefix).arg(&package).arg(&complete);
-    })?;
-    let deadline = tokio::time::Instant::now() + DOWNLOAD_TIME;
-    while processes.is_running() && tokio::time::Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    if complete.exists() {
-        Ok(prefix)
-    } else {
-        Err(Error::program("micromamba", processes.end_of_output()))
-    }
-}
-
-/// Keeps other threads and processes from installing anything until the file is dropped.
-pub(crate) async fn lock_cache() -> Result<File> {
-    let cache = cache_dir()?;
-    fs::create_dir_all(&cache)?;
-    let file = File::create(cache.join("lock"))?;
-    let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
-    Ok(locked.await.map_err(std::io::Error::other)??)
 }
