@@ -5,7 +5,7 @@ use std::time::Duration;
 use tds_amqp as amqp;
 use tds_amqp::Connection;
 use tds_wire::{
-    ClientName, Name,
+    ClientName,
     topology::{self, Queue},
 };
 
@@ -30,7 +30,7 @@ pub(crate) struct ResultQueues {
 
 impl ResultQueues {
     pub(crate) fn new(client: &ClientName) -> Result<Self, Error> {
-        let instance = Name::new(&Uid::random().to_string()).expect("hex digits make a name");
+        let instance = topology::new_instance(Uid::random());
         let handles = Queue::quorum(topology::results(client, Some(&instance)))
             .with_integer("x-expires", ABANDONED_AFTER.as_millis() as i64);
         if handles.name.len() > u8::MAX.into() {

@@ -3,6 +3,7 @@
 mod broker;
 mod brokers;
 mod deletions;
+mod distance;
 mod failover;
 mod http_clients;
 mod load;

@@ -1,12 +1,13 @@
 //! Large packs, which cross the broker compressed.
 
 use futures::StreamExt;
+use lapin::options::QueueDeclareOptions;
 use serde_json::json;
 use tds_client::{Client, Request, Status};
 use tds_wire::{
-    Message,
-    pack::{self, compressed},
-    record::Assignment,
+    Message, Properties,
+    pack::{self, Pack, compressed},
+    record::{Assignment, Submission, TaskResult, Uid},
 };
 use tds_worker::Worker;
 
@@ -15,7 +16,7 @@ use super::{
     mixed::{INTAKE, serve_until_mixing},
     output,
 };
-use crate::support::{System, Task, eventually, within_deadline};
+use crate::support::{System, Task, eventually, eventually_some, within_deadline};
 
 /// It shrinks to less than half.
 fn digits(bytes: usize) -> String {
@@ -56,6 +57,61 @@ async fn a_compressed_input_arrives_whole_and_counts_at_its_true_size() {
 }
 
 #[tokio::test]
+async fn large_results_are_compressed_only_for_a_queue_whose_name_asks_for_it() {
+    let system = System::new().await;
+    let _dispatcher = serve_until_mixing(&system, "[pools.jobs]").await;
+    let _worker = Running::start(
+        Worker::new(system.url()).handle_raw("jobs", async |_, _| Ok(digits(100_000))),
+    );
+    let handle = super::acme(&system).await.submit(Request::raw("jobs", "")).await.unwrap();
+    assert!(output(handle).await == digits(100_000));
+
+    let amqp = system.amqp().await;
+    for (queue, is_compressed) in [("tds.results.web.zstd-1", true), ("tds.results.web.1", false)] {
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        amqp.channel.queue_declare(queue.into(), durable, Default::default()).await.unwrap();
+        let task = Submission { uid: Uid::random(), packed_result: true, ..Default::default() };
+        let properties = Properties { reply_to: Some(queue.into()), ..pack::properties() };
+        let (properties, body) = (properties.into_amqp().unwrap(), Pack::single(&task));
+        amqp.publish("tds.tasks", "acme.jobs.default", properties, &body).await.unwrap();
+        let sent = eventually_some("the result", async || amqp.get(queue).await).await;
+        assert_eq!(sent.body.len() < 50_000, is_compressed);
+        let mut message = Message::to_queue("", pack::properties(), sent.body.clone());
+        compressed::expand(&mut message);
+        assert!(TaskResult::read(&message).unwrap()[0].output == digits(100_000));
+    }
+}
+
+#[tokio::test]
+async fn a_worker_compresses_the_outcomes_of_a_pack_that_allows_it() {
+    let system = System::new().await;
+    serve_until_mixing(&system, "[pools.jobs]").await.terminate().await.success();
+    let _worker = Running::start(
+        Worker::new(system.url()).handle_raw("jobs", async |_, _| Ok(digits(100_000))),
+    );
+    let amqp = system.amqp().await;
+    let outcome_bytes = async |properties: Properties| {
+        let task = Assignment {
+            ticket: 1,
+            domain: "acme".into(),
+            attempt: 1,
+            heartbeat_ms: 3_600_000,
+            ..Default::default()
+        };
+        let (properties, body) = (properties.into_amqp().unwrap(), Pack::single(&task));
+        amqp.publish("", "tds.packs.jobs.shared", properties, &body).await.unwrap();
+        let is_output = |body: &[u8]| body.len() > 1000;
+        let next = async || amqp.get("tds.outcomes.jobs").await.filter(|it| is_output(&it.body));
+        eventually_some("the outcome", next).await.body.len()
+    };
+    assert!(outcome_bytes(pack::properties()).await > 100_000);
+    let mut allowing = pack::properties();
+    allowing.headers.set_integer("tds-compress", 1);
+    eventually("a compressed outcome", async || outcome_bytes(allowing.clone()).await < 50_000)
+        .await;
+}
+
+#[tokio::test]
 async fn a_worker_of_the_first_release_gets_plain_packs_and_its_rejection_costs_no_attempt() {
     let system = System::new().await;
     let _dispatcher = serve_until_mixing(&system, "[pools.jobs]").await;
@@ -83,7 +139,7 @@ async fn a_worker_of_the_first_release_gets_plain_packs_and_its_rejection_costs_
         }
         (was_compressed, pack::unpack::<Assignment>(&message.body).unwrap().remove(0))
     };
-    let rejected = crate::support::eventually_some("a compressed pack", async || {
+    let rejected = eventually_some("a compressed pack", async || {
         announce("new", true).await;
         acme.send(Request::raw("jobs", digits(100_000)).at_most_once()).await.unwrap();
         let (was_compressed, task) = next_pack().await;

@@ -8,11 +8,12 @@ use std::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tds_wire::{Confirm, Message};
 
-use crate::{Publisher, Result};
+use crate::{Distance, Publisher, Result};
 
 /// A channel's unconfirmed messages, each with a note of the sender's.
 pub struct Window<T> {
     publisher: Publisher,
+    size: u64,
     sent: u64,
     notes: BTreeMap<u64, T>,
     confirms: FuturesUnordered<BoxFuture<'static, (u64, Result<Confirm>)>>,
@@ -24,11 +25,19 @@ impl<T> Window<T> {
     const SIZE: u64 = 200;
 
     pub fn new(publisher: Publisher) -> Self {
-        Self { publisher, sent: 0, notes: BTreeMap::new(), confirms: FuturesUnordered::new() }
+        let confirms = FuturesUnordered::new();
+        Self { publisher, size: Self::SIZE, sent: 0, notes: BTreeMap::new(), confirms }
+    }
+
+    /// For a channel that shares its connection with no other, so that flow control stops only
+    /// itself. The window also covers what is on its way to a distant broker.
+    pub fn on_own_connection(publisher: Publisher, distance: Distance) -> Self {
+        let size = Self::SIZE * (1 + distance.messages_in_transit() as u64);
+        Self { size, ..Self::new(publisher) }
     }
 
     pub fn has_room(&self) -> bool {
-        self.notes.keys().next().is_none_or(|oldest| self.sent - oldest < Self::SIZE)
+        self.notes.keys().next().is_none_or(|oldest| self.sent - oldest < self.size)
     }
 
     pub fn len(&self) -> usize {

@@ -35,6 +35,8 @@ pub const DUPLICATE_OF_UID: &str = "tds-duplicate-of-uid";
 
 /// Marks a message whose body is a pack.
 pub const PACK: &str = "tds-pack";
+/// On a pack for SDK workers: the dispatchers read compressed packs of outcomes.
+pub const COMPRESS: &str = "tds-compress";
 /// Holds everything about a dead letter but its input, which is the body.
 pub const RECORD: &str = "tds-record";
 /// Stands in for properties that could not be parsed, and holds their first bytes.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ClientName, DomainName, Headers, Message, Name};
+use crate::{ClientName, DomainName, Headers, Message, Name, record::Uid};
 
 /// Clients publish here.
 pub const TASKS: &str = "tds.tasks";
@@ -53,6 +53,7 @@ pub const INDEX_BYTES: u64 = 512 << 20;
 
 const INBOX_PREFIX: &str = "tds.inbox.";
 const RESULTS_PREFIX: &str = "tds.results.";
+const COMPRESSED_INSTANCE: &str = "zstd-";
 const SOURCE_RESULTS_PREFIX: &str = "tds.results._kafka.";
 const SERVER_NAMED_PREFIX: &str = "amq.gen-";
 const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -419,6 +420,16 @@ pub fn results(client: &ClientName, instance: Option<&Name>) -> String {
         Some(instance) => format!("{RESULTS_PREFIX}{client}.{instance}"),
         None => format!("{RESULTS_PREFIX}{client}"),
     }
+}
+
+/// The instance of an SDK client. Its name says that the client reads compressed packs.
+pub fn new_instance(uid: Uid) -> Name {
+    Name::new(&format!("{COMPRESSED_INSTANCE}{uid}")).expect("hex digits make a name")
+}
+
+pub fn takes_compressed_results(queue: &str) -> bool {
+    let instance = queue.strip_prefix(RESULTS_PREFIX).and_then(|rest| rest.split_once('.'));
+    instance.is_some_and(|(_, instance)| instance.starts_with(COMPRESSED_INSTANCE))
 }
 
 /// Holds a list of result queues, from which a dispatcher that starts learns of them.

@@ -12,7 +12,7 @@ use tokio::{sync::Notify, time::sleep};
 use super::{
     Process,
     index::IndexConnection,
-    publishing::{ConfirmProgress, ResultPublisher},
+    publishing::{ConfirmProgress, OwnConnections, ResultPublisher},
 };
 
 const ALARM_POLL: Duration = Duration::from_millis(100);
@@ -33,6 +33,8 @@ pub(super) struct BrokerConnections {
     pub(super) routing: Connection,
     /// The only one that an alarm blocks.
     pub(super) publishing: Connection,
+    /// For the busiest pools. The loss of one stops only its pool.
+    pub(super) wide: OwnConnections,
     /// It comes and goes by itself, and its loss stops nothing.
     pub(super) index: IndexConnection,
     pub(super) progress: ConfirmProgress,
@@ -58,6 +60,7 @@ impl BrokerConnections {
         Ok(Self {
             arrivals: open("tds serve: arrivals").await?,
             routing: open("tds serve: routing").await?,
+            wide: OwnConnections::new(process.urls.clone()),
             index: IndexConnection::new(process.urls.clone()),
             progress: ConfirmProgress::default(),
             result_channels: PublisherPool::new(&publishing),

@@ -11,7 +11,7 @@ use std::{
 use futures::StreamExt;
 use tds_amqp as amqp;
 use tds_amqp::{Backoff, Channel, Consumer};
-use tds_wire::{Delivery, pack, record::Assignment, topology};
+use tds_wire::{Delivery, header, pack, record::Assignment, topology};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Session, acks::ConsumerAcks};
@@ -24,6 +24,8 @@ const QUIET_WAIT: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(300);
 /// A pack that is on its way to a cancelled consumer goes back, so a renewal waits for a lull.
 const LULL: Duration = Duration::from_secs(2);
+/// For this long after its pack, an outcome is taken to reach the dispatchers that sent that.
+const SAME_DISPATCHERS_FOR: Duration = Duration::from_secs(2);
 
 /// A pack that has not been acknowledged. If the worker dies, the broker reports its tasks.
 pub(crate) struct Delivered {
@@ -31,9 +33,15 @@ pub(crate) struct Delivered {
     tag: u64,
     unsettled: AtomicUsize,
     handed_back: AtomicBool,
+    may_compress_until: Option<Instant>,
 }
 
 impl Delivered {
+    /// Whether outcomes that are sent `now` may be compressed.
+    pub(crate) fn allows_compression(&self, now: Instant) -> bool {
+        self.may_compress_until.is_some_and(|until| now < until)
+    }
+
     /// Notes that the broker has the last word on one task, and acknowledges the pack after the
     /// last. Says whether this was the last.
     pub(crate) fn settle_one(&self, handed_back: bool, session: &Session) -> bool {
@@ -173,7 +181,10 @@ impl<'a> Subscription<'a> {
             }
         };
         self.acks.delivered();
+        let (now, may_compress) =
+            (Instant::now(), message.properties.headers.contains(header::COMPRESS));
         let pack = Delivered {
+            may_compress_until: may_compress.then(|| now + SAME_DISPATCHERS_FOR),
             acks: self.acks.clone(),
             tag,
             unsettled: tasks.len().into(),
@@ -181,7 +192,7 @@ impl<'a> Subscription<'a> {
         };
         let session = self.session;
         let mut table = session.table();
-        table.accept(self.pool, pack, tasks, redelivered, Instant::now());
+        table.accept(self.pool, pack, tasks, redelivered, now);
         let has_reports = table.has_reports();
         drop(table);
         session.tasks_arrived.notify_one();

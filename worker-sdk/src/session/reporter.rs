@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use tds_amqp as amqp;
 use tds_amqp::{Backoff, Distance, Publisher};
 use tds_wire::{
     Confirm, Message, Properties,
-    pack::{self, Packs},
+    pack::{self, Packs, compressed},
     record::OutcomeKind,
     topology,
 };
@@ -68,10 +68,13 @@ async fn send(
     }
     let queue = topology::outcomes(&session.setup.pools[pool].pool).name;
     let properties = Properties { app_id: Some(session.setup.id.clone()), ..pack::properties() };
-    let messages =
-        packs.finish().into_iter().map(|body| Message::to_queue(&queue, properties.clone(), body));
+    let to_message = |body| Message::to_queue(&queue, properties.clone(), body);
+    let mut messages: Vec<_> = packs.finish().into_iter().map(to_message).collect();
+    if settled.last().is_some_and(|(pack, _)| pack.allows_compression(Instant::now())) {
+        messages.iter_mut().for_each(compressed::compress);
+    }
     let sent = Instant::now();
-    let stored = futures::future::try_join_all(messages.map(|it| store(publisher, it))).await?;
+    let stored = try_join_all(messages.into_iter().map(|it| store(publisher, it))).await?;
     let took = sent.elapsed();
     let mut confirmed = Confirmed { took, packs: 0, handed_back: false };
     for (pack, unstarted) in settled {

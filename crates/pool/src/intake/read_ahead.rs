@@ -43,16 +43,20 @@ impl ReadAhead {
     pub(super) fn delivered(&mut self, bytes: usize) {
         self.mean_bytes = (self.mean_bytes * (MEMORY - 1) + bytes).div_ceil(MEMORY);
         self.seen += 1;
-        // Steps of four keep a slow drift in size from changing the subscription again and again.
-        let mut fitting = LARGEST;
-        while fitting > SMALLEST && usize::from(fitting) * self.mean_bytes > self.window_bytes {
-            fitting /= 4;
+        // The margin keeps a slow drift in size from changing the subscription again and again.
+        let (most, with_margin) =
+            (self.fitting(self.window_bytes), self.fitting(self.window_bytes / 4 * 3));
+        if most < self.auto {
+            (self.auto, self.seen) = (most, 0);
+        } else if with_margin > self.auto && self.seen >= MEMORY.max(usize::from(self.auto) / 2) {
+            (self.auto, self.seen) = (with_margin, 0);
         }
-        if fitting < self.auto
-            || (fitting > self.auto && self.seen >= MEMORY.max(usize::from(self.auto) / 2))
-        {
-            (self.auto, self.seen) = (fitting, 0);
-        }
+    }
+
+    /// The largest power of two at which messages of the mean size fit in `bytes`.
+    fn fitting(&self, bytes: usize) -> u16 {
+        let messages = (bytes / self.mean_bytes.max(1)).clamp(SMALLEST.into(), LARGEST.into());
+        1 << messages.ilog2()
     }
 }
 
@@ -72,7 +76,7 @@ mod tests {
         assert_eq!(read_ahead.auto(), CAUTIOUS);
         assert_eq!(after(&mut read_ahead, 100, 256), LARGEST);
         assert_eq!(after(&mut read_ahead, 1, 256 << 10), LARGEST);
-        assert_eq!(after(&mut read_ahead, 5, 8 << 20), 16);
+        assert_eq!(after(&mut read_ahead, 5, 8 << 20), 32);
         assert_eq!(after(&mut read_ahead, 1200, 256), LARGEST);
     }
 }

@@ -173,7 +173,11 @@ impl Owner {
             self.workers.begin_recalls(&mut self.cx);
             self.endings.send_from_queue(&mut self.cx);
             self.fetch_from_lanes();
-            self.tasks.journal_what_is_due(|source| self.intake.prefetch(source), &mut self.cx);
+            self.tasks.journal_what_is_due(
+                |source| self.intake.prefetch(source),
+                |task| self.workers.ends_soon(task),
+                &mut self.cx,
+            );
             self.route_events();
             self.tend_queues();
             self.answer_status();

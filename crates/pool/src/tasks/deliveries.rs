@@ -76,6 +76,12 @@ impl UnackedDeliveries {
         self.open.first_key_value().map(|(&id, delivery)| (id, delivery.since))
     }
 
+    /// The delivery's last task, and when it was opened.
+    pub(super) fn last_task(&self, id: DeliveryId) -> Option<(TaskKey, Micros)> {
+        let delivery = self.open.get(&id)?;
+        Some((*delivery.tasks.last()?, delivery.since))
+    }
+
     pub(super) fn count(&self, source: &Source) -> usize {
         self.by_source.get(source).copied().unwrap_or(0)
     }

@@ -22,6 +22,8 @@ use crate::{
 const LONGEST_UNACKED: Micros = 700 * MILLISECOND;
 /// Deliveries move up to this much early, so that one entry serves many.
 const SLACK: Micros = 100 * MILLISECOND;
+/// A delivery that fills the prefetch may wait this long for tasks that are about to end.
+const LONGEST_SPARED: Micros = 200 * MILLISECOND;
 /// By then the acknowledgement of a task has long reached the broker.
 const SURELY_ACKED: Micros = 2 * SECOND;
 
@@ -98,9 +100,12 @@ impl Tasks {
     }
 
     /// Moves the tasks whose deliveries are old, urgent, or take up half their source's prefetch.
+    /// A task that `ends_soon` frees its place sooner than a copy in the journal would, and a large
+    /// input would cross the broker once more for nothing.
     pub(crate) fn journal_what_is_due(
         &mut self,
         prefetch: impl Fn(&Source) -> Option<u16>,
+        ends_soon: impl Fn(TaskKey) -> bool,
         cx: &mut Context,
     ) {
         std::mem::take(&mut self.urgent).into_iter().for_each(|id| self.move_to_journal(id, cx));
@@ -110,12 +115,28 @@ impl Tasks {
         for source in [Source::Intake, Source::Flood, Source::Inbox] {
             let (count, prefetch) = (self.deliveries.count(&source), prefetch(&source));
             if let Some(prefetch) = prefetch.map(usize::from).filter(|&it| count * 2 >= it) {
-                self.journal_oldest_from(&source, count - prefetch / 4, cx);
+                for id in self.deliveries.oldest_from(&source, count - prefetch / 4) {
+                    if !self.is_spared(id, &ends_soon, cx) {
+                        self.move_to_journal(id, cx);
+                    }
+                }
             }
         }
         if let Some((_, since)) = self.deliveries.oldest() {
             cx.has_come(since + LONGEST_UNACKED);
         }
+    }
+
+    /// Tasks mostly start in the order of their arrival, so the last stands for the others.
+    fn is_spared(
+        &self,
+        id: DeliveryId,
+        ends_soon: impl Fn(TaskKey) -> bool,
+        cx: &mut Context,
+    ) -> bool {
+        self.deliveries
+            .last_task(id)
+            .is_some_and(|(task, since)| ends_soon(task) && !cx.has_come(since + LONGEST_SPARED))
     }
 
     pub(crate) fn journal_oldest_from(&mut self, source: &Source, count: usize, cx: &mut Context) {

@@ -38,11 +38,11 @@ fn a_delivery_is_acknowledged_with_its_last_task_and_fast_tasks_never_touch_the_
 fn the_tasks_of_an_old_delivery_move_to_the_journal_which_then_hears_of_each_change() {
     let (mut tasks, mut cx) = start(PoolSettings::default());
     let keys = deliver(&mut tasks, 0, 2, &mut cx);
-    tasks.journal_what_is_due(|_| Some(100), &mut cx);
+    tasks.journal_what_is_due(|_| Some(100), |_| false, &mut cx);
     assert!(journaled(&mut tasks, &mut cx).is_empty());
 
     cx.now = cx.wake;
-    tasks.journal_what_is_due(|_| Some(100), &mut cx);
+    tasks.journal_what_is_due(|_| Some(100), |_| false, &mut cx);
     assert_eq!(journaled(&mut tasks, &mut cx), [(keys[0], false), (keys[1], false)]);
     assert_eq!(cx.after_commit.acks.len(), 1);
 
@@ -52,6 +52,18 @@ fn the_tasks_of_an_old_delivery_move_to_the_journal_which_then_hears_of_each_cha
     assert_eq!(journaled(&mut tasks, &mut cx), [(keys[0], true)]);
     assert_eq!(cx.changes.records, [Change::Gone(2)]);
     tasks.check();
+}
+
+#[test]
+fn deliveries_that_fill_the_prefetch_are_journaled_unless_their_tasks_are_about_to_end() {
+    let (mut tasks, mut cx) = start(PoolSettings::default());
+    let keys = [0; 4].map(|domain| deliver(&mut tasks, domain, 1, &mut cx)[0]);
+    tasks.journal_what_is_due(|_| Some(4), |key| key != keys[1], &mut cx);
+    assert_eq!(journaled(&mut tasks, &mut cx), [(keys[1], false)]);
+
+    cx.now = cx.wake;
+    tasks.journal_what_is_due(|_| Some(4), |_| true, &mut cx);
+    assert_eq!(journaled(&mut tasks, &mut cx), [(keys[0], false), (keys[2], false)]);
 }
 
 #[test]

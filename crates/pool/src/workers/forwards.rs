@@ -110,6 +110,7 @@ impl Workers {
             expires: Some(now + life),
             in_flight_then: queue.in_flight,
             is_long,
+            is_short: time_in_pack.is_some() && !is_long,
             is_confirmed: false,
             is_at_most_once: task.is_at_most_once(),
             may_be_unsent: false,
@@ -217,6 +218,11 @@ impl Workers {
         self.forwards.get(task).is_some()
     }
 
+    /// Whether the task is in flight, and is expected to take a few milliseconds at most.
+    pub(crate) fn ends_soon(&self, task: TaskKey) -> bool {
+        self.forwards.get(task).is_some_and(|run| run.is_short)
+    }
+
     /// The tasks that no worker is known to have taken.
     pub(crate) fn untaken(&self) -> impl Iterator<Item = TaskKey> {
         let tickets = self.queues().flat_map(|queue| &queue.line).flat_map(|it| &it.tickets);
@@ -264,6 +270,7 @@ impl Workers {
             expires: None,
             in_flight_then: 0,
             is_long: false,
+            is_short: false,
             is_confirmed: true,
             is_at_most_once: task.is_at_most_once(),
             may_be_unsent: record.is_unconfirmed,

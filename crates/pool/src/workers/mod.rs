@@ -60,7 +60,9 @@ struct Forward {
     expires: Option<Micros>,
     /// The tasks in flight through its queue just after the forward.
     in_flight_then: u32,
+    /// A task whose run time is not known is neither.
     is_long: bool,
+    is_short: bool,
     /// Only once the broker has confirmed the forward may the journal call it running, unless
     /// the task is at-most-once.
     is_confirmed: bool,

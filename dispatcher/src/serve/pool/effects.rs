@@ -82,7 +82,7 @@ impl Effects {
         let mut effects = Self {
             pool: pool.clone(),
             broker: broker.clone(),
-            own: WindowedPublisher::new(own, &broker.progress),
+            own: WindowedPublisher::widening(own, &broker.progress, broker.wide.offer(pool)),
             results: broker.result_publisher(),
             passthrough: passthrough
                 .transpose()?
@@ -238,10 +238,8 @@ impl Effects {
         let published = move |confirms| Input::Published(operation, confirms);
         match operation {
             Operation::Forward(..) => {
-                if self.broker.peers_are_upgraded.load(Ordering::Relaxed)
-                    && self.pack_readers.all_read_compressed(Instant::now())
-                {
-                    messages.iter_mut().for_each(compressed::compress);
+                if self.broker.peers_are_upgraded.load(Ordering::Relaxed) {
+                    self.pack_readers.prepare(&mut messages, Instant::now());
                 }
                 let stored = self.broker.with_deadline(self.own.store_all(messages));
                 self.forwards.push_back(stored.map_ok(move |()| published(Vec::new())).boxed());

@@ -1,6 +1,7 @@
 //! Publishing in such a way that a busy or stuck queue holds up no more than it must.
 
 mod results;
+mod widening;
 mod windowed;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use tds_wire::Confirm;
 use tokio::{sync::oneshot, time::Instant};
 
 pub(crate) use self::results::ResultPublisher;
-pub(super) use self::windowed::WindowedPublisher;
+pub(super) use self::{widening::OwnConnections, windowed::WindowedPublisher};
 
 type ConfirmSender = oneshot::Sender<amqp::Result<Confirm>>;
 

@@ -12,7 +12,7 @@ use tds_wire::{Confirm, Message};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ConfirmProgress, ConfirmSender, confirm_channel, in_order};
+use super::{ConfirmProgress, ConfirmSender, confirm_channel, in_order, widening::Widening};
 
 /// The most unconfirmed messages of a queue that is written in bulk. It leaves half the window free.
 const BULK_SHARE: usize = 100;
@@ -34,8 +34,21 @@ struct Unsent {
 
 impl WindowedPublisher {
     pub(in crate::serve) fn new(publisher: Publisher, progress: &ConfirmProgress) -> Self {
+        Self::widening(publisher, progress, Widening::default())
+    }
+
+    pub(in crate::serve) fn widening(
+        publisher: Publisher,
+        progress: &ConfirmProgress,
+        widening: Widening,
+    ) -> Self {
         let (unsent, receiver) = mpsc::unbounded_channel();
-        let task = crate::serve::spawn(deliver(Window::new(publisher), receiver, progress.clone()));
+        let task = crate::serve::spawn(deliver(
+            Window::new(publisher),
+            receiver,
+            progress.clone(),
+            widening,
+        ));
         Self { unsent, _task: Arc::new(task) }
     }
 
@@ -87,6 +100,7 @@ async fn deliver(
     mut window: Window<(Arc<str>, ConfirmSender, Instant)>,
     mut unsent: mpsc::UnboundedReceiver<Unsent>,
     progress: ConfirmProgress,
+    mut widening: Widening,
 ) {
     let mut turns = RoundRobin::default();
     loop {
@@ -95,20 +109,28 @@ async fn deliver(
             ((destination, answer, sent), confirm) = window.confirmed() => {
                 if matches!(confirm, Ok(Confirm::Stored)) {
                     progress.note_confirmed(sent);
+                    widening.note_confirm(sent.elapsed());
                 }
                 turns.confirmed(&destination);
                 let _ = answer.send(confirm);
             }
+            () = widening.connected() => {}
             next = unsent.recv() => match next {
                 Some(next) => turns.push(next),
                 None => return,
             }
         }
         std::iter::from_fn(|| unsent.try_recv().ok()).for_each(|next| turns.push(next));
+        if !widening.prepare(&mut window) {
+            continue;
+        }
         while window.has_room()
             && let Some((destination, next)) = turns.pop()
         {
             window.send(next.message, (destination, next.answer, Instant::now()));
+        }
+        if !turns.order.is_empty() {
+            widening.note_full_window();
         }
     }
 }

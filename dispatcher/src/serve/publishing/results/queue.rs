@@ -15,7 +15,7 @@ use futures::{
     future::{BoxFuture, OptionFuture},
 };
 use tds_amqp::{self as amqp, LentChannel};
-use tds_wire::{Confirm, Message, header};
+use tds_wire::{Confirm, Message, header, pack::compressed, topology};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
     time::{Instant, sleep_until},
@@ -161,9 +161,12 @@ impl ResultQueue {
             *is_used = true;
             while !must_yield
                 && window.has_room()
-                && let Some(Unsent { message, answer, .. }) = self.waiting.pop_front()
+                && let Some(Unsent { mut message, answer, .. }) = self.waiting.pop_front()
             {
                 let state = State::Awaited(message.clone().into(), answer);
+                if topology::takes_compressed_results(&self.queue) {
+                    compressed::compress(&mut message);
+                }
                 window.send(message, Sent { at: Instant::now(), state });
             }
             if self.is_slow {
