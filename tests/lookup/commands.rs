@@ -118,6 +118,11 @@ async fn an_id_means_the_newest_task_but_no_duplicate_and_a_uid_picks_another() 
     assert_eq!(duplicate.show().await.unwrap().unwrap().duplicate_of.as_deref(), Some("y"));
     let ended = within_deadline("its result", duplicate.finished()).await.unwrap();
     assert_eq!(ended.status(), Status::Duplicate);
+    let awaited = run(&system, &format!("{submit} --wait")).await;
+    let awaited: serde_json::Value = serde_json::from_str(&awaited.stdout).unwrap();
+    assert_eq!(awaited["duplicate_of"], "y");
+    let uid = awaited["uid"].as_str().unwrap();
+    assert_eq!(shown(&system, &format!("y --uid {uid}")).await["has_output"], false);
 }
 
 #[tokio::test]

@@ -77,7 +77,7 @@ enum Command {
     Cancel(cancel::Args),
     /// Start no more tasks of a pool or a domain
     Pause(backlog::Scope),
-    /// End a pause
+    /// End a pause or a hold
     Resume(backlog::Scope),
     /// Cancel every waiting and delayed task of a pool or a domain, and keep them as dead letters
     Purge(backlog::Purge),

@@ -77,6 +77,6 @@ mod tests {
         assert_eq!(after(&mut read_ahead, 100, 256), LARGEST);
         assert_eq!(after(&mut read_ahead, 1, 256 << 10), LARGEST);
         assert_eq!(after(&mut read_ahead, 5, 8 << 20), 32);
-        assert_eq!(after(&mut read_ahead, 1200, 256), LARGEST);
+        assert_eq!(after(&mut read_ahead, 1400, 256), LARGEST);
     }
 }

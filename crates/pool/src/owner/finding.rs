@@ -163,7 +163,7 @@ impl Owner {
             return TaskInfo {
                 closed: Some(self.moment(*stamp)),
                 duplicate_of: over.duplicate_of.as_ref().map(|it| it.id.clone()),
-                has_output: over.output.is_some(),
+                has_output: over.output.is_some() && over.duplicate_of.is_none(),
                 ..self.over(task, status, &over.error)
             };
         }

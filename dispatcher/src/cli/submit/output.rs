@@ -64,6 +64,7 @@ fn to_json(line: Option<u64>, finished: &Finished) -> serde_json::Value {
         object["line"] = line.into();
     }
     let properties = [
+        ("duplicate_of", finished.duplicate_of().map(|it| it.id())),
         ("content_type", finished.content_type().map(Into::into)),
         ("content_encoding", finished.content_encoding()),
         ("type", finished.output_type()),
