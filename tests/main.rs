@@ -29,6 +29,7 @@ mod plans;
 mod protocol_examples;
 mod scheduling;
 mod sdk;
+mod secrets;
 mod startup;
 mod submit_command;
 mod support;

@@ -1,6 +1,7 @@
 //! The `tds` command.
 
 mod cli;
+mod rotation;
 mod serve;
 
 use std::process::ExitCode;

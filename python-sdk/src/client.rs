@@ -40,7 +40,7 @@ impl Client {
         pack_stream: bool,
     ) -> PyResult<Self> {
         ClientName::new(&name).map_err(|cause| invalid(format!("the client {cause}")))?;
-        let urls = broker.unwrap_or(BrokerUrls::LOCAL).parse().map_err(invalid)?;
+        let urls = crate::broker::urls(broker)?;
         let timeout = values::duration("timeout", timeout)?;
         Ok(Self { name, urls, timeout, pack_stream, connection: LazyConnection::new() })
     }

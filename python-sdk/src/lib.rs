@@ -8,6 +8,7 @@
 #![cfg(not(test))]
 
 mod attempt;
+mod broker;
 mod client;
 mod connection;
 mod errors;

@@ -66,7 +66,7 @@ fn nest_keys(mut change: DomainChange) -> DomainChange {
 impl Operator {
     #[new]
     fn new(broker: Option<&str>, timeout: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let urls = broker.unwrap_or(BrokerUrls::LOCAL).parse().map_err(invalid)?;
+        let urls = crate::broker::urls(broker)?;
         let timeout = values::duration("timeout", timeout)?;
         Ok(Self { urls, timeout, connection: LazyConnection::new() })
     }

@@ -8,7 +8,6 @@ use nix::{
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tds_wire::BrokerUrls;
 use tds_worker::Attempts;
 use tokio_util::sync::CancellationToken;
 
@@ -44,7 +43,7 @@ impl Worker {
         drain_timeout: Duration,
         grace: Duration,
     ) -> PyResult<Self> {
-        let mut worker = tds_worker::Worker::new(broker.unwrap_or(BrokerUrls::LOCAL))
+        let mut worker = tds_worker::Worker::new(crate::broker::urls(broker)?)
             .slots(slots)
             .group(group)
             .drain_timeout(drain_timeout)

@@ -187,3 +187,25 @@ async fn a_paused_archive_can_be_drained_while_the_brokers_disk_is_full() {
     Metrics::reach(&[&dispatcher], &drained).await;
     assert_eq!(listed_ids(&system, &dispatcher, "acme", 1).await, ["a"]);
 }
+
+#[tokio::test]
+async fn records_that_s3_refused_are_written_once_the_keys_file_is_rotated() {
+    let (system, port) = (System::new().await, Port::reserve().unwrap());
+    let _minio = start_minio(&system, &port).await;
+    let mount = crate::secrets::Mount::new(&system, "key", "a-revoked-key\n");
+    let options = format!(
+        "[archive.options]\nendpoint = 'http://{}'\naccess_key_id = 'tds-test'\n\
+         secret_access_key = {}",
+        port.address(),
+        mount.reference()
+    );
+    let dispatcher = system.serve(&config("enabled", "s3://bucket", &options)).await;
+    let _worker = system.worker("echo", 1).await.echo();
+    system.client("web").await.submit(Task::new("acme.echo.default", "").id("a")).await;
+    dispatcher.wait_for_log("403").await;
+
+    mount.rotate(&format!("{PASSWORD}\n"));
+    metric_reaches(&dispatcher, "tds_archive_written_total", 2).await;
+    assert_eq!(listed_ids(&system, &dispatcher, "acme", 1).await, ["a"]);
+    assert!(!dispatcher.log().contains(PASSWORD) && !dispatcher.log().contains("a-revoked-key"));
+}

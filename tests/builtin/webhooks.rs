@@ -1,6 +1,7 @@
 //! The webhook sender of docs/webhooks.md, judged by the `standardwebhooks` package.
 
 use super::{endpoint::Call, *};
+use crate::secrets::Mount;
 
 const OLD: &str = "whsec_b2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xk";
 const NEW: &str = "whsec_bmV3bmV3bmV3bmV3bmV3bmV3bmV3bmV3";
@@ -113,4 +114,33 @@ async fn a_429_holds_that_host_of_that_domain_until_it_is_resumed_and_the_rest_g
 
     system.run(&["resume", "webhooks", "--domain", "acme"]).await.success();
     assert_eq!(client.result_of(&held).await.status, "completed");
+}
+
+#[tokio::test]
+async fn a_proxys_password_and_a_domains_secrets_follow_their_files() {
+    let (system, target, proxy) = tokio::join!(System::new(), Endpoint::start(), Endpoint::start());
+    let login = Mount::new(&system, "proxy", &format!("http://me:old@{}\n", proxy.address));
+    let signing = Mount::new(&system, "signing", OLD);
+    let more =
+        format!(", proxy = {}, signing_secrets.acme = {}", login.reference(), signing.reference());
+    let dispatcher = system.serve(&http_pool("webhooks", &target, &more)).await;
+    let worker = builtin_worker(&system, &dispatcher, &[]);
+    let mut client = system.client("web").await;
+    client.submit(webhook("acme", &target.uri("/held"))).await;
+    eventually("the first request", async || proxy.calls() == 1).await;
+
+    login.rotate(&format!("http://me:new@{}\n", proxy.address));
+    signing.rotate(&format!("{NEW}\n{OLD}\n"));
+    for key in ["proxy", "signing_secrets.acme"] {
+        worker.wait_for_log(&format!("{key}: (hidden) -> (hidden)")).await;
+    }
+    client.submit(webhook("acme", &target.uri("/"))).await;
+    proxy.release();
+    assert!(client.results(2).await.iter().all(|it| it.status == "completed" && it.attempt == 1));
+
+    let calls = proxy.received();
+    let logins = calls.iter().map(|call| &call.headers["proxy-authorization"]);
+    assert_eq!(Vec::from_iter(logins), ["Basic bWU6b2xk", "Basic bWU6bmV3"]);
+    assert_eq!(verdicts(&system, &calls[1]).await, "yyn");
+    assert!(!worker.log().contains("whsec_") && !worker.log().contains("//me:"));
 }

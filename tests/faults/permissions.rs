@@ -80,7 +80,8 @@ async fn each_role_does_its_work_with_the_documented_permissions() {
         run(command, operator).await.success();
     }
     assert!(run("dead list plain", operator).await.success().contains("it is bad"));
-    run("dead replay plain", serve).await.success();
+    assert!(run("dead replay plain", operator).await.failure(1).contains("amq.default"));
+    run("dead replay plain", &user(&system, "replayer").await).await.success();
     assert_eq!(plain.result().await.status, "failed");
     run("dead drop plain --yes", operator).await.success();
     assert!(run("pause sdk", acme).await.failure(1).contains("refused"));

@@ -67,8 +67,8 @@ async fn dead_letters_are_listed_grouped_replayed_and_dropped() {
     assert_eq!(part["letters"], json!(printed[1..3]));
 
     let replay = "/pools/jobs/dead-letters/replay?domain=a&error=x+%26+y";
-    operator.post(replay).await.refuses(403, "amq.default");
-    let stronger = Caller::new(&system, &dispatcher, "dispatcher").await;
+    operator.post(replay).await.refuses(403, "docs/security.md#replaying-dead-letters");
+    let stronger = Caller::new(&system, &dispatcher, "replayer").await;
     assert_eq!(stronger.post(replay).await.is(200), json!({"replayed": 1, "left": []}));
     assert_eq!(worker.next().await.id, "4");
     assert_eq!(operator.post("/pools/jobs/dead-letters/drop?domain=b").await.is(200)["dropped"], 2);

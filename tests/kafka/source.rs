@@ -316,3 +316,20 @@ async fn sources_follow_the_file_and_one_that_is_removed_commits_first() {
     dispatcher.wait_for_log("stopped the source").await;
     expect_committed(&kafka, &[2]).await;
 }
+
+/// The mock cluster has no logins, so the rotated option is one whose effect shows.
+#[tokio::test]
+async fn a_source_reads_on_with_the_rotated_value_of_an_option() {
+    let (system, kafka) = (System::new().await, Kafka::with_topics(&[("jobs", 1)]));
+    kafka.produce("jobs", NO_ARGUMENTS, &"acme=x\n".repeat(5)).await;
+    let mount = crate::secrets::Mount::new(&system, "reset", "latest\n");
+    let more = format!("{QUICK_REBALANCES}\noptions.auto.offset.reset = {}", mount.reference());
+    let dispatcher = system.serve(&source(&kafka, &more)).await;
+    dispatcher.wait_for_log("reading a Kafka topic").await;
+
+    mount.rotate("hunter2");
+    dispatcher.wait_for_log("librdkafka does not take").await;
+    mount.rotate("earliest\n");
+    expect_tasks(&mut system.worker("render", 5).await, 1, 5).await;
+    assert!(!dispatcher.log().contains("hunter2"));
+}

@@ -16,7 +16,10 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::collector::{Collector, Span};
-use crate::support::{Dispatcher, System, Task, eventually, holds_for, text, within_deadline};
+use crate::{
+    secrets::Mount,
+    support::{Dispatcher, System, Task, eventually, holds_for, text, within_deadline},
+};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CLIENT_SPAN: &str = "b7ad6b7169203331";
@@ -194,4 +197,26 @@ async fn the_rust_sdks_carry_the_current_span_to_the_task_and_into_its_handler()
     assert_eq!(task.trace, client.trace_id().to_string());
     assert_eq!(task.parent, client.span_id().to_string());
     assert_eq!(in_handler, parts.last().unwrap().id);
+}
+
+#[tokio::test]
+async fn the_collector_gets_the_last_good_headers_of_a_rotated_file() {
+    let (system, collector) = (System::new().await, Collector::start().await);
+    let mount = Mount::new(&system, "headers", "x-key=hunter2-old\n");
+    let variable = ("OTEL_EXPORTER_OTLP_HEADERS_FILE", mount.path().to_str().unwrap());
+    let dispatcher = serve(&system, &collector.url, &[variable]).await;
+    let _worker = system.worker("jobs", 1).await.echo();
+    let client = system.client("web").await;
+    let key_sent_with = async |id: &str| {
+        client.submit(job(id)).await;
+        collector.of_task(id).await.0.get("x-key").to_owned()
+    };
+
+    mount.rotate("hunter2-alone");
+    dispatcher.wait_for_log("headers: write each header as NAME=VALUE").await;
+    assert_eq!(key_sent_with("first").await, "hunter2-old");
+    mount.rotate("x-team=a\nx-key=Bearer%20hunter2-new\n");
+    dispatcher.wait_for_log("took the new secret").await;
+    assert_eq!(key_sent_with("second").await, "Bearer hunter2-new");
+    assert!(!dispatcher.log().contains("hunter2"));
 }

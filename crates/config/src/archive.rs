@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tds_wire::{DomainName, topology};
 
 use crate::{
-    ArchiveFeed, Options,
+    ArchiveFeed, Options, SecretsOf,
     error::Result,
     reader::{Field, Table},
 };
@@ -67,7 +67,8 @@ impl ArchiveTarget {
             self.uri = Some(uri);
         }
         let inherited = std::mem::take(&mut self.options);
-        self.options = table.or_default("options", Options::read)?.over(inherited);
+        let own = table.or_default("options", |it| Options::read(it, SecretsOf::Archive))?;
+        self.options = own.over(inherited);
         self.state = table.get("state", |field| field.one_of(STATES))?.unwrap_or(self.state);
         self.read = table.get("read", Field::boolean)?.unwrap_or(self.read);
         self.payloads = table.get("payloads", Field::boolean)?.unwrap_or(self.payloads)

@@ -6,7 +6,7 @@ use tds_wire::Name;
 use url::Url;
 
 use crate::{
-    AllowList, Options, SigningSecrets,
+    AllowList, Options, SecretsOf, SigningSecrets,
     error::{Error, Result},
     reader::{Field, Table, child_path},
 };
@@ -163,7 +163,7 @@ fn read_http(field: &Field) -> Result<BuiltinKind> {
         max_response_size: table
             .get("max_response_size", Field::size)?
             .unwrap_or(DEFAULT_MAX_RESPONSE_SIZE),
-        proxy: table.get("proxy", Proxy::read)?,
+        proxy: table.or_default("proxy", |it| it.secret(SecretsOf::Builtins, Proxy::read))?,
         signing_secrets: table.get("signing_secrets", SigningSecrets::read)?,
     }))
 }
@@ -178,7 +178,7 @@ fn read_kafka(field: &Field) -> Result<BuiltinKind> {
         allow,
         max_timeout: read_max_timeout(&table)?,
         topics: table.require("topics", |field| field.list(Field::topic))?,
-        options: table.or_default("options", Options::read)?,
+        options: table.or_default("options", |it| Options::read(it, SecretsOf::Builtins))?,
     }))
 }
 

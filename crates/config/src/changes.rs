@@ -28,6 +28,12 @@ impl WrittenKeys {
         written
     }
 
+    /// Adds what the references stood for, by the paths of their keys.
+    pub(crate) fn add_secrets(&mut self, secrets: BTreeMap<String, String>) {
+        let hidden = |(path, text)| (path, Value { text, is_secret: true });
+        self.0.extend(secrets.into_iter().map(hidden));
+    }
+
     fn add(&mut self, field: &Field, is_secret: bool) {
         let text = match (field.entries(), field.items()) {
             // An empty table counts: `[pools.NAME]` alone creates a pool.

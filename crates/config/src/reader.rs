@@ -6,7 +6,10 @@ use config::ValueKind;
 use serde_json::Value;
 use tds_wire::{DomainName, Name};
 
-use crate::error::{Error, Result, closest, quoted};
+use crate::{
+    error::{Error, Result, closest, quoted},
+    secret_reader::SecretReader,
+};
 
 /// Says in which tables a key belongs, if it is known at all.
 type HomeOf = fn(&str) -> Option<&'static str>;
@@ -17,6 +20,8 @@ pub(crate) struct Field<'a> {
     pub(crate) path: String,
     pub(crate) value: &'a ValueKind,
     home_of: HomeOf,
+    /// Only a value of the configuration file has one.
+    pub(crate) secrets: Option<&'a SecretReader>,
 }
 
 /// A table that has no unknown key.
@@ -50,7 +55,7 @@ fn to_tree(json: &Value) -> ValueKind {
 
 impl<'a> Field<'a> {
     pub(crate) fn root(value: &'a ValueKind, home_of: HomeOf) -> Self {
-        Self { path: String::new(), value, home_of }
+        Self { path: String::new(), value, home_of, secrets: None }
     }
 
     pub(crate) fn error(&self, problem: impl Display) -> Error {
@@ -142,7 +147,7 @@ impl<'a> Field<'a> {
         let item = |(item, position): (&'a config::Value, usize)| Self {
             path: format!("{}[{position}]", self.path),
             value: &item.kind,
-            home_of: self.home_of,
+            ..*self
         };
         Some(items.iter().zip(1..).map(item).collect())
     }
@@ -158,7 +163,7 @@ impl<'a> Field<'a> {
     pub(crate) fn entry(&self, key: &str) -> Option<Self> {
         let ValueKind::Table(table) = self.value else { return None };
         let value = &table.get(key)?.kind;
-        Some(Self { path: child_path(&self.path, key), value, home_of: self.home_of })
+        Some(Self { path: child_path(&self.path, key), value, ..*self })
     }
 
     pub(crate) fn entries(&self) -> Option<BTreeMap<&'a str, Self>> {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use config::ValueKind;
-use tds_wire::{BrokerUrls, Name};
+use tds_wire::{BrokerUrls, Name, secret::Source};
 
 use crate::{
     Archive, Builtin, DomainSettings, IsolationGroup, KafkaSource, PoolSettings, QueueSource,
@@ -21,7 +21,9 @@ use crate::{
     plans::NO_PLAN,
     pools::{Pools, pool_keys},
     reader::Field,
+    references::REFERENCE,
     schedule::{FileSchedule, read_schedules},
+    secret_reader::{Readings, SecretReader, SecretsOf},
     sources::{read_kafka_sources, read_queue_sources},
 };
 
@@ -49,8 +51,8 @@ type Resolved = OnceLock<Arc<PoolSettings>>;
 /// A configuration that has passed every check.
 #[derive(Clone)]
 pub struct Config {
-    /// AMQP URLs, passwords included. Empty if the file has none.
-    pub broker: Vec<String>,
+    /// Where the AMQP URLs are. Empty if the file has none.
+    pub broker: Vec<Source>,
     pub listen: Option<SocketAddr>,
     pub auto_create_pools: bool,
     pub max_pools: usize,
@@ -70,13 +72,34 @@ pub struct Config {
 }
 
 impl Config {
+    /// It follows no reference to a secret.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        Self::parse(&file::read_text(path)?).map_err(|error| error.in_file(path))
+        Self::load_with_secrets(path, &[])
     }
 
+    pub fn load_with_secrets(path: impl AsRef<Path>, wanted: &[SecretsOf]) -> Result<Self, Error> {
+        let (path, secrets) = (path.as_ref(), SecretReader::new(wanted, Readings::new()));
+        Self::parse_with(&file::read_text(path)?, &secrets).map_err(|error| error.in_file(path))
+    }
+
+    /// It follows no reference to a secret.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        Self::read(&Field::root(&file::parse_toml(text)?, home_of))
+        Self::parse_with(text, &SecretReader::default())
+    }
+
+    pub(crate) fn parse_with(text: &str, secrets: &SecretReader) -> Result<Self> {
+        let tree = file::parse_toml(text)?;
+        let mut root = Field::root(&tree, home_of);
+        root.secrets = Some(secrets);
+        let mut config = Self::read(&root)?;
+        config.written.add_secrets(secrets.by_key.take());
+        Ok(config)
+    }
+
+    /// Reads the URLs that `broker` refers to. It is `None` if the file lacks that key.
+    pub fn broker_urls(&self) -> Result<Option<BrokerUrls>, Error> {
+        let urls = self.broker.split_first().map(|(it, more)| BrokerUrls::from_sources(it, more));
+        urls.transpose().map_err(|cause| Error::at("broker", cause))
     }
 
     fn read(root: &Field) -> Result<Self> {
@@ -231,18 +254,22 @@ fn read_listen(field: &Field) -> Result<SocketAddr> {
     field.parsed("an IP address and a port, such as \"127.0.0.1:7420\"", |text| text.parse().ok())
 }
 
-fn read_broker(field: &Field) -> Result<Vec<String>> {
+fn read_broker(field: &Field) -> Result<Vec<Source>> {
     match field.value {
         ValueKind::Array(_) => field.list(read_broker_url),
         _ => Ok(vec![read_broker_url(field)?]),
     }
 }
 
-fn read_broker_url(field: &Field) -> Result<String> {
-    let url = field.as_str().ok_or_else(|| field.error("must be a URL, or a list of them"))?;
+fn read_broker_url(field: &Field) -> Result<Source> {
+    if let Some(source) = field.reference()? {
+        return Ok(source);
+    }
+    let wrong_type = || field.error(format!("must be a URL, or a list of them, or {REFERENCE}"));
+    let url = field.as_str().ok_or_else(wrong_type)?;
     if url.matches("://").count() > 1 {
         return Err(field.error("write several URLs as a list: [\"amqp://…\", \"amqp://…\"]"));
     }
     BrokerUrls::from_list(&[url]).map_err(|error| field.error(error))?;
-    Ok(url.to_owned())
+    Ok(Source::Text(url.to_owned()))
 }

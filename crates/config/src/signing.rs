@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr, sync::Arc};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tds_wire::DomainName;
 
-use crate::{error::Result, reader::Field};
+use crate::{SecretsOf, error::Result, reader::Field};
 
 /// Where a domain's secrets are found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl SigningSecrets {
     pub(crate) fn read(field: &Field) -> Result<Self> {
         match (field.as_str(), field.entries()) {
             (Some(path), _) if path.starts_with(['/', '.']) => Ok(Self::Directory(path.into())),
-            (_, Some(entries)) => {
+            (_, Some(entries)) if !field.is_reference() => {
                 let listed = entries.into_iter().map(read_domain).collect::<Result<_>>()?;
                 Ok(Self::Listed(Arc::new(listed)))
             }
@@ -44,20 +44,31 @@ impl SigningSecrets {
 
 fn read_domain((name, field): (&str, Field)) -> Result<(DomainName, Vec<SigningSecret>)> {
     let domain = DomainName::new(name).map_err(|cause| field.error(cause))?;
-    if field.entries().is_some() {
+    if field.entries().is_some() && !field.is_reference() {
         return Err(field.error("must be a secret or a list. A domain with a dot needs quotes"));
     }
     let items = field.items().unwrap_or_else(|| vec![field.clone()]);
+    let mut secrets = Vec::new();
+    for item in &items {
+        let read = |it: &Field| {
+            SigningSecret::parse_lines(it.as_str().unwrap_or_default()).map_err(|why| it.error(why))
+        };
+        secrets.extend(item.secret(SecretsOf::Builtins, read)?.unwrap_or_default());
+    }
     let most = SigningSecrets::MOST_PER_DOMAIN;
-    if !(1..=most).contains(&items.len()) {
+    if !(1..=most).contains(&items.len().max(secrets.len())) {
         return Err(field.error(format!("must have from 1 to {most} secrets")));
     }
-    let read =
-        |item: &Field| item.as_str().unwrap_or_default().parse().map_err(|cause| item.error(cause));
-    Ok((domain, items.iter().map(read).collect::<Result<_>>()?))
+    Ok((domain, secrets))
 }
 
 impl SigningSecret {
+    /// The text has at least one secret, and each is on a line of its own.
+    pub fn parse_lines(text: &str) -> std::result::Result<Vec<Self>, InvalidSecret> {
+        let secrets = text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        if secrets.is_empty() { Err(InvalidSecret) } else { Ok(secrets) }
+    }
+
     pub fn expose(&self) -> &[u8] {
         &self.0
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tds_wire::{Action, DomainName, Name, Priority, Route};
 
 use crate::{
-    Options, QueueSource,
+    Options, QueueSource, SecretsOf,
     error::Result,
     pools::Pools,
     reader::{Field, Table},
@@ -105,7 +105,8 @@ impl KafkaSource {
                 .unwrap_or_else(|| format!("tds.{pool}")),
             domain: DomainFrom::read(table, &pool)?,
             results_topic: table.get("results_topic", Field::topic)?,
-            options: table.or_default("options", Options::read)?,
+            options: table
+                .or_default("options", |it| Options::read(it, SecretsOf::KafkaSources))?,
             pool,
         };
         if source.results_topic.as_ref() == Some(&source.topic) {

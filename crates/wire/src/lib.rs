@@ -18,6 +18,7 @@ mod properties;
 pub mod record;
 pub mod report;
 mod route;
+pub mod secret;
 pub mod status;
 pub mod stored;
 pub mod topology;

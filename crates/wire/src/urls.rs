@@ -12,6 +12,8 @@ use std::{
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri, AMQPUserInfo};
 
+use crate::secret::{self, Rotating, Source};
+
 /// The broker drops a silent connection after two or three of these, which bounds a failover.
 const HEARTBEAT_SECS: u16 = 5;
 
@@ -23,6 +25,8 @@ pub struct BrokerUrls {
     urls: Vec<BrokerUrl>,
     /// Where the next connection begins its tries. Clones share it, and so stay on one node.
     preferred: Arc<AtomicUsize>,
+    /// Together they have the latest version of `urls`. There are none for URLs given as text.
+    sources: Arc<[Rotating<Vec<BrokerUrl>>]>,
 }
 
 /// The URL of one node.
@@ -66,7 +70,68 @@ impl BrokerUrls {
             return Err(InvalidUrl("the list is empty"));
         }
         let urls = urls.iter().map(|url| url.as_ref().parse()).collect::<Result<_, _>>()?;
-        Ok(Self { urls, preferred: Arc::default() })
+        Ok(Self { urls, preferred: Arc::default(), sources: Arc::default() })
+    }
+
+    /// Reads a file that has one URL, or one on each line. The file is read again for each new
+    /// connection, so its user and password can be rotated. If it has become unusable, or names other
+    /// nodes or another virtual host, that is logged and its last good version is used.
+    pub fn from_file(path: impl Into<PathBuf>) -> Result<Self, secret::Error> {
+        Self::from_sources(&Source::File(path.into()), &[])
+    }
+
+    /// The same for URLs that come from several places.
+    #[doc(hidden)]
+    pub fn from_sources(first: &Source, more: &[Source]) -> Result<Self, secret::Error> {
+        let open = |source: &Source| {
+            Rotating::new(source.clone(), |text| match source {
+                Source::Text(_) => Ok(vec![text.parse()?]),
+                _ => Self::parse_lines(text),
+            })
+        };
+        let sources: Arc<[_]> =
+            [first].into_iter().chain(more).map(open).collect::<Result<_, _>>()?;
+        let urls = sources.iter().flat_map(Rotating::current).collect();
+        Ok(Self { urls, preferred: Arc::default(), sources })
+    }
+
+    /// The URLs in the text of a file.
+    #[doc(hidden)]
+    pub fn parse_lines(text: &str) -> Result<Vec<BrokerUrl>, InvalidUrl> {
+        let lines = text.split(['\n', '\r']).map(|line| line.trim().trim_end_matches(','));
+        let urls: Vec<_> = lines.filter(|line| !line.is_empty()).flat_map(Self::split).collect();
+        Ok(Self::from_list(&urls)?.urls)
+    }
+
+    #[doc(hidden)]
+    pub fn can_rotate(&self) -> bool {
+        self.sources.iter().any(Rotating::can_rotate)
+    }
+
+    /// Reads their files again, which blocks. Clones share what it finds, through [`Self::latest`].
+    #[doc(hidden)]
+    pub fn renew(&self) {
+        for source in self.sources.iter().filter(|source| source.can_rotate()) {
+            let before = source.current();
+            source.renew(|text| {
+                let urls = Self::parse_lines(text).map_err(|error| error.to_string())?;
+                // A program with connections to two brokers would acknowledge on one what it has
+                // stored on the other.
+                match urls.iter().map(BrokerUrl::place).eq(before.iter().map(BrokerUrl::place)) {
+                    true => Ok(urls),
+                    false => Err("other nodes or another virtual host need a restart".to_owned()),
+                }
+            });
+        }
+    }
+
+    /// The same nodes, with the users and passwords that were last read.
+    #[doc(hidden)]
+    pub fn latest(&self) -> Self {
+        if self.sources.is_empty() {
+            return self.clone();
+        }
+        Self { urls: self.sources.iter().flat_map(Rotating::current).collect(), ..self.clone() }
     }
 
     /// The same nodes and virtual host for another user. Nothing that proves who the first one is
@@ -82,7 +147,7 @@ impl BrokerUrls {
             BrokerUrl { uri, url, authority_file, identity_files: None }
         };
         let preferred = Arc::new(self.preferred.load(Ordering::Relaxed).into());
-        Self { urls: self.urls.iter().map(for_user).collect(), preferred }
+        Self { urls: self.urls.iter().map(for_user).collect(), preferred, sources: Arc::default() }
     }
 
     /// Does nothing if another is preferred by now, so that connections that give up on the same
@@ -141,6 +206,13 @@ impl FromStr for BrokerUrls {
 
     fn from_str(text: &str) -> Result<Self, InvalidUrl> {
         Self::from_list(&Self::split(text))
+    }
+}
+
+impl BrokerUrl {
+    fn place(&self) -> (&AMQPScheme, &str, u16, &str) {
+        let AMQPUri { scheme, authority, vhost, .. } = &self.uri;
+        (scheme, &authority.host, authority.port, vhost)
     }
 }
 
@@ -208,6 +280,18 @@ mod tests {
         let urls: BrokerUrls = "amqp://a:se,cret@one/, amqps://b:secret@two/jobs".parse().unwrap();
         assert_eq!(urls.urls[0].uri.authority.userinfo.password, "se,cret");
         assert_eq!(format!("{urls:?}"), "amqp://a@one:5672/%2f,amqps://b@two:5671/jobs");
+    }
+
+    #[test]
+    fn a_file_has_a_url_on_each_line_or_commas_between_them() {
+        for text in
+            ["amqp://a/v\r\n\r\n amqp://b/v ", "amqp://a/v,\namqp://b/v", "amqp://a/v,amqp://b/v"]
+        {
+            let urls = BrokerUrls::parse_lines(text).unwrap();
+            let places = urls.iter().map(|url| (url.place().1, url.place().3));
+            assert_eq!(Vec::from_iter(places), [("a", "v"), ("b", "v")], "{text}");
+        }
+        assert!(BrokerUrls::parse_lines(",").is_err());
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use serde_json::json;
 use tds_amqp::Console;
-use tds_config::{Config, conductor::Import};
+use tds_config::{Config, SecretsOf, conductor::Import};
 use tds_wire::{
     DomainName, Name,
     control::{self, ShownSettings},
@@ -24,6 +24,9 @@ pub(super) enum Command {
         /// Print the verdict as JSON
         #[arg(long)]
         json: bool,
+        /// Read no secret from a file or a variable, and check no `options` table
+        #[arg(long)]
+        skip_secrets: bool,
     },
     /// Print a pool's settings: those of its running owner, or with --config those of the file
     Show {
@@ -45,19 +48,27 @@ pub(super) enum Command {
 
 pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Check { file, json } => check(&file, json),
+        Command::Check { file, json, skip_secrets } => check(&file, json, skip_secrets),
         Command::Show { pool, domain, json } => show(globals, &pool, domain.as_ref(), json).await,
         Command::ImportConductor { files } => import_conductor(&files),
     }
 }
 
-fn check(file: &Path, json: bool) -> anyhow::Result<()> {
-    let pools = Config::load(file).map_err(anyhow::Error::from).and_then(|config| {
-        tds_builtin::check_builtins(&config)?;
-        tds_builtin::check_kafka_sources(&config)?;
-        tds_archive::check_options(&config.archive)?;
-        Ok(config.pool_names())
-    });
+fn load_checked(file: &Path, skip_secrets: bool) -> anyhow::Result<Config> {
+    if skip_secrets {
+        // The libraries would refuse options that lack their passwords.
+        return Ok(Config::load(file)?);
+    }
+    let config = Config::load_with_secrets(file, &SecretsOf::ALL)?;
+    config.broker_urls()?;
+    tds_builtin::check_builtins(&config)?;
+    tds_builtin::check_kafka_sources(&config)?;
+    tds_archive::check_options(&config.archive)?;
+    Ok(config)
+}
+
+fn check(file: &Path, json: bool, skip_secrets: bool) -> anyhow::Result<()> {
+    let pools = load_checked(file, skip_secrets).map(|config| config.pool_names());
     let printed = match (&pools, json) {
         (Ok(pools), true) => writeln!(io::stdout(), "{}", json!({"valid": true, "pools": pools})),
         (Err(error), true) => {

@@ -48,7 +48,7 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let mut broker = PrivateBroker::for_development(args.folder.as_deref(), args.port).await?;
     let ports = Ports { main, api: None, tls: None, loopback_users: vec!["guest".into()] };
     let dispatching =
-        crate::serve::run(config, watcher, broker.url().parse()?, ApiAddress::Guessed, ports);
+        crate::serve::run(config, watcher, broker.url().parse()?, ApiAddress::GUESSED, ports);
     let announcing = async {
         while health::check(page).await.is_err() {
             tokio::time::sleep(Duration::from_millis(50)).await;

@@ -25,7 +25,7 @@ Call: TypeAlias = Literal["send", "submit", "submit_for_stream"]
 
 
 def broker_url(given: str | Sequence[str] | None) -> str | None:
-    """`None` stands for this host."""
+    """`None` stands for the URL in the file `TDS_BROKER_FILE`, or else for this host."""
     if given is None:
         return os.environ.get("TDS_BROKER", "").strip() or None
     return given if isinstance(given, str) else ",".join(given)

@@ -11,7 +11,10 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{POOL, set, unready_for};
-use crate::support::{Dispatcher, System};
+use crate::{
+    secrets::Mount,
+    support::{Dispatcher, System},
+};
 
 #[tokio::test]
 async fn a_server_that_only_redirects_to_the_api_gets_no_password() {
@@ -51,4 +54,20 @@ async fn the_documented_user_probes_and_with_the_management_tag_reads_policies()
     let reading = Dispatcher::spawn(system.command(&["serve", "--broker", &url]), POOL);
     unready_for(&reading, "\"catch-all\" sets max-length = 20").await;
     assert!(![probing.log(), reading.log()].concat().contains(password));
+}
+
+#[tokio::test]
+async fn a_rotated_management_url_is_tried_at_once() {
+    let system = System::new().await;
+    let right = system.vhost.management().url();
+    let mount = Mount::new(&system, "api", &right.replace("://", "://nobody:hunter2@"));
+    let mut serve = system.command(&["serve"]);
+    serve.env_remove("TDS_BROKER_MANAGEMENT").env("TDS_BROKER_MANAGEMENT_FILE", mount.path());
+    let dispatcher = Dispatcher::spawn(serve, POOL);
+    assert!(dispatcher.wait_for_log("probing").await.contains("401"));
+
+    mount.rotate(&format!("{right}\n"));
+    set(&system, "policies", json!({"max-length": 20})).await;
+    unready_for(&dispatcher, "\"catch-all\" sets max-length = 20").await;
+    assert!(!dispatcher.log().contains("hunter2"));
 }

@@ -24,6 +24,7 @@ use crate::{
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
 /// A connection that the broker has blocked never confirms its close.
 const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
+const FILE_DEADLINE: Duration = Duration::from_secs(2);
 const ALARM_POLL: Duration = Duration::from_millis(100);
 const NORMAL_CLOSE: u16 = 200;
 const OLDEST_MAJOR_VERSION: u32 = 4;
@@ -55,7 +56,7 @@ impl Connection {
         name: &str,
         unavailable: &UnavailableQueues,
     ) -> Result<Self> {
-        let mut failure = None;
+        let (urls, mut failure) = (&renewed(urls).await, None);
         for (index, _) in urls.in_turn() {
             // Boxed, because callers' futures would otherwise inherit its size.
             match Self::open_one(urls, index, name, unavailable.clone()).boxed().await {
@@ -138,8 +139,8 @@ impl Connection {
             return Ok(None);
         }
         let (name, closed_over) = ("tds: checking a queue", UnavailableQueues::default());
-        let spare =
-            Self::open_one(&self.urls, self.node, name, closed_over.clone()).boxed().await?;
+        let urls = renewed(&self.urls).await;
+        let spare = Self::open_one(&urls, self.node, name, closed_over.clone()).boxed().await?;
         let outcome = call(spare.channel().await?).await;
         spare.close().await;
         match outcome {
@@ -178,9 +179,9 @@ impl Connection {
         self.node
     }
 
-    /// Its node's URL. It holds the password, so never show it.
-    pub fn secret_url(&self) -> &url::Url {
-        &self.urls.of_node(self.node).url
+    /// Its node's URL. It holds the latest password, so never show it.
+    pub fn secret_url(&self) -> url::Url {
+        self.urls.latest().of_node(self.node).url.clone()
     }
 
     /// The user that its URL names.
@@ -234,6 +235,16 @@ fn is_too_old(version: &str) -> bool {
 fn parse_version(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.split('.').map(|number| number.parse().ok());
     Some((numbers.next()??, numbers.next().flatten().unwrap_or(0)))
+}
+
+/// Reads the URLs' files anew for each connection, so that a rotated password takes effect.
+async fn renewed(urls: &BrokerUrls) -> BrokerUrls {
+    if urls.can_rotate() {
+        let urls = urls.clone();
+        // On a disk that hangs, the last good URLs will do.
+        let _ = timeout(FILE_DEADLINE, tokio::task::spawn_blocking(move || urls.renew())).await;
+    }
+    urls.latest()
 }
 
 /// Reads the certificate files anew for each connection, so that renewed certificates take effect.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tds_operate::dead::{self, DeadLetters, Selection};
@@ -172,7 +172,8 @@ async fn group_dead_letters(
 
 /// Submit dead letters again
 ///
-/// They get fresh attempts and no deadline. The user needs a dispatcher's permissions.
+/// They get fresh attempts and no deadline. An operator's permissions are not enough: the user must
+/// also be allowed to write to the default exchange.
 #[utoipa::path(
     post, path = "/pools/{pool}/dead-letters/replay", tag = "dead letters", params(InPool, Filter),
     responses((status = OK, description = "The broker has the tasks safe.", body = Replayed)),
@@ -188,12 +189,26 @@ async fn replay_dead_letters(
         let publishing = sender.connect().await?;
         let outcome = found.replay(&publishing).await;
         publishing.close().await;
-        let dead::Replayed { replayed, left } = outcome?;
+        let dead::Replayed { replayed, left } = outcome.map_err(not_replayed)?;
         tracing::info!(user = ?sender.user, pool = %name, replayed, "replayed dead letters over HTTP");
         let left = left.into_iter().map(|(reason, count)| Left { count, reason: reason.into() });
         Ok(Replayed { replayed, left: left.collect() })
     })
     .await
+}
+
+/// An operator may do all else with dead letters, so the broker's refusal alone would be a riddle.
+fn not_replayed(error: anyhow::Error) -> Problem {
+    match error.downcast_ref() {
+        Some(tds_amqp::Error::AccessRefused(reason)) => Problem::new(
+            StatusCode::FORBIDDEN,
+            format!(
+                "a replay needs more than an operator's permissions, as \
+                 docs/security.md#replaying-dead-letters explains. RabbitMQ says: {reason}"
+            ),
+        ),
+        _ => error.into(),
+    }
 }
 
 /// Delete dead letters for good

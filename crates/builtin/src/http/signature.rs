@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use ring::hmac;
 use tds_config::{SigningSecret, SigningSecrets};
-use tds_wire::DomainName;
+use tds_wire::{DomainName, secret};
 use tds_worker::{Context, Failure};
 
 const ID: HeaderName = HeaderName::from_static("webhook-id");
@@ -73,15 +73,14 @@ impl Signer {
 /// A file that is wrong may be half written, and a directory not yet mounted. So the task is retried.
 async fn read(directory: &Path, domain: &DomainName) -> Result<Vec<SigningSecret>, Failure> {
     let unusable = |cause: String| Failure::retry(format!("the domain's file of secrets {cause}"));
-    let text = match tokio::fs::read_to_string(directory.join(&*domain.key_word())).await {
-        Ok(text) => text,
+    let bytes = match tokio::fs::read(directory.join(&*domain.key_word())).await {
+        Ok(bytes) => bytes,
         Err(error) if error.kind() == ErrorKind::NotFound && directory.is_dir() => {
             return Ok(Vec::new());
         }
         Err(error) => return Err(unusable(format!("cannot be read: {error}"))),
     };
-    let words = text.trim_start_matches('\u{feff}').split_whitespace();
-    let secrets = words.map(str::parse).collect::<Result<Vec<_>, _>>();
+    let secrets = SigningSecret::parse_lines(secret::text_of(&bytes).map_err(unusable)?);
     let secrets = secrets.map_err(|cause| unusable(format!("is wrong: each line {cause}")))?;
     let most = SigningSecrets::MOST_PER_DOMAIN;
     if !(1..=most).contains(&secrets.len()) {

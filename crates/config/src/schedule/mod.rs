@@ -19,6 +19,7 @@ pub(crate) use self::timing::CronCache;
 use self::timing::Timing;
 pub use self::timing::rfc_3339;
 use crate::{
+    SecretsOf,
     error::{Error, Result},
     maps::differences,
     reader::{Field, child_path},
@@ -183,7 +184,8 @@ pub(crate) fn read_schedule(
     crons: &mut CronCache,
 ) -> Result<Schedule> {
     let table = field.table(&[&TIMING_KEYS[..], &OTHER_KEYS].concat())?;
-    let body = table.or_default("body", read_body)?;
+    let body = table.or_default("body", |it| it.secret(SecretsOf::Schedules, read_body))?;
+    let body = body.unwrap_or_default();
     let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok();
     let priorities = Priority::ALL.map(|it| (it.as_str(), it));
     let overlaps = Overlap::ALL.map(|it| (it.as_str(), it));
@@ -218,20 +220,30 @@ fn read_headers(field: &Field) -> Result<Headers> {
     let mut properties = Properties::default();
     for (name, entry) in field.entries().ok_or_else(|| field.error("must be a table"))? {
         check_header_name(name).map_err(|problem| entry.error(problem))?;
-        let value = match entry.value {
-            ValueKind::String(text) => Value::LongString(text.as_str().into()),
-            ValueKind::I64(number) => Value::LongLongInt(*number),
-            ValueKind::Float(number) if number.is_finite() => Value::Double(*number),
-            ValueKind::Boolean(flag) => Value::Boolean(*flag),
-            _ => return Err(entry.error("must be text, a number, true or false")),
+        // The options are no secrets, and errors and the status show them.
+        let value = match name.starts_with(header::RESERVED_PREFIX) {
+            true => Some(read_header(&entry)?),
+            false => entry.secret(SecretsOf::Schedules, read_header)?,
         };
-        properties.headers.set(name, value);
+        if let Some(value) = value {
+            properties.headers.set(name, value);
+        }
     }
     if properties.encode().map_err(|cause| field.error(cause))?.len() > MAX_HEADERS {
         return Err(field.error(format!("may take {} KiB", MAX_HEADERS >> 10)));
     }
     TaskOptions::read(&properties.headers, 0).map_err(|cause| field.error(cause))?;
     Ok(properties.headers)
+}
+
+fn read_header(field: &Field) -> Result<Value> {
+    Ok(match field.value {
+        ValueKind::String(text) => Value::LongString(text.as_str().into()),
+        ValueKind::I64(number) => Value::LongLongInt(*number),
+        ValueKind::Float(number) if number.is_finite() => Value::Double(*number),
+        ValueKind::Boolean(flag) => Value::Boolean(*flag),
+        _ => return Err(field.error("must be text, a number, true or false")),
+    })
 }
 
 fn check_header_name(name: &str) -> Result<(), String> {

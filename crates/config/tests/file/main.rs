@@ -6,6 +6,7 @@ mod manual;
 mod mutations;
 mod refusals;
 mod reload;
+mod secrets;
 mod sections;
 mod settings;
 

@@ -36,6 +36,16 @@ async fn each_version_of_a_watched_file_is_loaded_or_refused() {
         assert!(error.contains(expected), "{error}");
     }
 
+    // A version that waits for its secret is taken once that is there.
+    let token = folder.path().join("token");
+    replace(&second, &format!("archive.options.token.from_file = '{}'", token.display()));
+    assert!(next(&mut watcher).await.unwrap_err().to_string().contains("token cannot be read"));
+    for secret in ["old", "new"] {
+        replace(&token, secret);
+        let config = next(&mut watcher).await.unwrap();
+        assert_eq!(config.archive.targets().next().unwrap().options["token"], secret);
+    }
+
     replace(&second, "max_pools = 3");
     assert_eq!(next(&mut watcher).await.unwrap().max_pools, 3);
 

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{bail, ensure};
 use tds_archive::{DomainArchive, Location, Query, Search, Time, Unreadable};
-use tds_config::{ArchiveKind, Config};
+use tds_config::{ArchiveKind, Config, SecretsOf};
 use tds_observe::words::counted;
 use tds_wire::DomainName;
 
@@ -173,7 +173,7 @@ async fn locate(
     kind: ArchiveKind,
     domain: &DomainName,
 ) -> anyhow::Result<Location> {
-    let config = globals.load_config()?.unwrap_or_default();
+    let config = globals.load_config_with(&[SecretsOf::Archive])?.unwrap_or_default();
     let location =
         tds_archive::locate(&globals.broker_urls()?, &config.archive, kind, domain).await?;
     if let Some(warning) = &location.warning {

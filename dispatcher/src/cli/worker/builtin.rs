@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use tds_builtin::BuiltinWorker;
-use tds_config::Watcher;
+use tds_config::{SecretsOf, Watcher};
 use tds_wire::Name;
 use tds_worker::shutdown_signal;
 
@@ -25,7 +25,7 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let Some(file) = &globals.config else {
         bail!(WrongCall("give --config FILE: the file says which pools are built in".into()));
     };
-    let (config, mut watcher) = Watcher::start(file)?;
+    let (config, mut watcher) = Watcher::start_with(file, &[SecretsOf::Builtins])?;
     ensure!(
         !config.builtins.is_empty(),
         "no pool in {} has a builtin; add one such as \

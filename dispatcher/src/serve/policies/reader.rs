@@ -1,11 +1,13 @@
 //! Choosing how to find out about policies: from the management API if it answers, else by probe.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tds_amqp as amqp;
 use tds_management::Management;
+use tds_wire::secret::{Rotating, Source};
 use tokio::time::{Instant, timeout};
+use url::Url;
 
 use super::{
     findings::Findings,
@@ -26,23 +28,41 @@ const TRUSTED_FOR: Duration = Duration::from_secs(30);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(120);
 
 /// The management API's URL, as the operator has given it.
-#[derive(Clone)]
-pub(crate) enum ApiAddress {
+pub(crate) struct ApiAddress(Option<Arc<Rotating<Address>>>);
+
+#[derive(Clone, PartialEq)]
+enum Address {
     Guessed,
     Given(String),
     None,
 }
 
 impl ApiAddress {
+    pub(crate) const GUESSED: Self = Self(None);
+
     pub(crate) fn from_environment() -> anyhow::Result<Self> {
-        Ok(match std::env::var("TDS_BROKER_MANAGEMENT").unwrap_or_default().trim() {
-            "" => Self::Guessed,
-            NO_API => Self::None,
-            url => {
-                tds_management::parse_url(url).context("cannot use TDS_BROKER_MANAGEMENT")?;
-                Self::Given(url.into())
-            }
-        })
+        let Some(source) = Source::of_variable("TDS_BROKER_MANAGEMENT") else {
+            return Ok(Self::GUESSED);
+        };
+        let address = Rotating::new(source, Address::parse);
+        let address = Arc::new(address.context("cannot use TDS_BROKER_MANAGEMENT")?);
+        if address.can_rotate() {
+            crate::rotation::follow(address.clone(), |it| it.renew(Address::parse));
+        }
+        Ok(Self(Some(address)))
+    }
+
+    fn current(&self) -> Address {
+        self.0.as_ref().map_or(Address::Guessed, |address| address.current())
+    }
+}
+
+impl Address {
+    fn parse(text: &str) -> tds_management::Result<Self> {
+        match text {
+            NO_API => Ok(Self::None),
+            url => tds_management::parse_url(url).map(|_| Self::Given(url.into())),
+        }
     }
 }
 
@@ -53,6 +73,8 @@ pub(super) struct PolicyReader<'a> {
     control_queue: &'a str,
     /// Only while it answers, so that whatever takes its port next is recognised first.
     api: Option<Management>,
+    /// What `api` is made of, with the broker's URL. Either may be rotated.
+    login: (Address, Url),
     next_try: Instant,
     trusted_until: Instant,
     /// The size of the cluster, and when to ask for it again.
@@ -75,6 +97,7 @@ impl<'a> PolicyReader<'a> {
             broker,
             control_queue,
             api: None,
+            login: (process.policies.address.current(), broker.consuming.secret_url()),
             next_try: now,
             trusted_until: now,
             nodes: (0, now),
@@ -87,6 +110,10 @@ impl<'a> PolicyReader<'a> {
     /// `None` if the last findings have to do.
     pub(super) async fn look(&mut self) -> amqp::Result<Option<Findings>> {
         let began = Instant::now();
+        let login = (self.process.policies.address.current(), self.broker.consuming.secret_url());
+        if login != self.login {
+            (self.login, self.api, self.next_try) = (login, None, began);
+        }
         if began >= self.next_try {
             let read = timeout(READ_DEADLINE, self.read()).await;
             match read.context("the management API does not answer").flatten() {
@@ -118,20 +145,19 @@ impl<'a> PolicyReader<'a> {
 
     async fn read(&mut self) -> anyhow::Result<Findings> {
         let connection = &self.broker.consuming;
-        let given = match &self.process.policies.address {
-            ApiAddress::Guessed if tds_management::is_safe_to_guess(connection.secret_url()) => {
-                None
-            }
-            ApiAddress::Guessed => {
+        let (address, broker_url) = &self.login;
+        let given = match address {
+            Address::Guessed if tds_management::is_safe_to_guess(broker_url) => None,
+            Address::Guessed => {
                 anyhow::bail!("TDS_BROKER_MANAGEMENT is not set, and AMQP is on an unusual port")
             }
-            ApiAddress::Given(url) => Some(url.as_str()),
-            ApiAddress::None => anyhow::bail!("TDS_BROKER_MANAGEMENT is {NO_API}"),
+            Address::Given(url) => Some(url.as_str()),
+            Address::None => anyhow::bail!("TDS_BROKER_MANAGEMENT is {NO_API}"),
         };
         let api = match self.api.take() {
             Some(api) => api,
             None => {
-                let api = Management::of(connection.secret_url(), given)?;
+                let api = Management::of(broker_url, given)?;
                 api.recognise().await?;
                 api
             }

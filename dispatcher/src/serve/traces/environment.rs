@@ -1,25 +1,41 @@
 //! What the standard `OTEL_*` variables ask for. The libraries read most of them.
 
-use std::{env, sync::Arc};
+use std::{collections::HashMap, env, sync::Arc};
 
 use anyhow::bail;
 use opentelemetry::{
     Context, KeyValue,
     trace::{SpanKind, TraceContextExt},
 };
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::{
     Resource,
     resource::{EnvResourceDetector, TelemetryResourceDetector},
     trace::{Config, SamplingDecision, SpanExporter as _},
 };
 use tds_pool::Sampler;
+use tds_wire::secret::{self, Rotating, Source};
 use url::Url;
 
 use super::spans::span_context;
 
+pub(super) enum Exporter {
+    Fixed(Arc<SpanExporter>),
+    /// It is made anew when the file with its headers changes.
+    Rotating(Arc<Rotating<Arc<SpanExporter>>>),
+}
+
+impl Exporter {
+    pub(super) fn current(&self) -> Arc<SpanExporter> {
+        match self {
+            Self::Fixed(exporter) => exporter.clone(),
+            Self::Rotating(exporter) => exporter.current(),
+        }
+    }
+}
+
 /// `None` if nobody has asked for traces.
-pub(super) fn exporter(dispatcher: &str) -> anyhow::Result<Option<SpanExporter>> {
+pub(super) fn exporter(dispatcher: &str) -> anyhow::Result<Option<Exporter>> {
     let endpoint = for_traces("ENDPOINT");
     let kinds = variable("OTEL_TRACES_EXPORTER").map(|text| text.to_lowercase());
     let is_disabled =
@@ -44,12 +60,33 @@ pub(super) fn exporter(dispatcher: &str) -> anyhow::Result<Option<SpanExporter>>
     // An error only says that a provider is installed already.
     #[allow(deprecated, reason = "ring is the provider that the whole workspace links")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    let resource = resource(dispatcher);
+    let Some((_, path)) = for_traces("HEADERS_FILE").filter(|_| for_traces("HEADERS").is_none())
+    else {
+        return Ok(Some(Exporter::Fixed(build(HashMap::new(), &resource)?)));
+    };
+    let exporter = Rotating::new(Source::File(path.into()), |it| with_headers(it, &resource))?;
+    let exporter = Arc::new(exporter);
+    crate::rotation::follow((exporter.clone(), resource), |(exporter, resource)| {
+        exporter.renew(|text| with_headers(text, resource));
+    });
+    Ok(Some(Exporter::Rotating(exporter)))
+}
+
+fn with_headers(text: &str, resource: &Resource) -> anyhow::Result<Arc<SpanExporter>> {
+    build(secret::headers_of(text).map_err(anyhow::Error::msg)?, resource)
+}
+
+fn build(
+    headers: HashMap<String, String>,
+    resource: &Resource,
+) -> anyhow::Result<Arc<SpanExporter>> {
     // The library's own complaint may quote the URL, with any password in it.
-    let Ok(mut exporter) = SpanExporter::builder().with_http().build() else {
+    let Ok(mut exporter) = SpanExporter::builder().with_http().with_headers(headers).build() else {
         bail!("the endpoint is no valid URL, or the compression is neither \"gzip\" nor unset");
     };
-    exporter.set_resource(&resource(dispatcher));
-    Ok(Some(exporter))
+    exporter.set_resource(resource);
+    Ok(exporter.into())
 }
 
 pub(super) fn sampler() -> Sampler {

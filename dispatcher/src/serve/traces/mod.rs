@@ -5,7 +5,6 @@ mod spans;
 
 use std::{mem, sync::Arc, time::Duration};
 
-use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::trace::SpanExporter as _;
 use parking_lot::Mutex;
 use tds_pool::{Quota, Sampler, Span};
@@ -25,7 +24,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 pub(super) struct Traces {
     pub(super) sampler: Sampler,
-    exporter: SpanExporter,
+    exporter: environment::Exporter,
     waiting: Mutex<Waiting>,
     arrival: Notify,
 }
@@ -103,7 +102,7 @@ impl Traces {
         while let left @ 1.. = spans.len() {
             let batch = spans.by_ref().take(SPANS_PER_REQUEST).map(spans::describe).collect();
             // The exporter has tried again already, where that could help.
-            if let Err(error) = self.exporter.export(batch).await {
+            if let Err(error) = self.exporter.current().export(batch).await {
                 return self.warn_of_losses(left, &error.to_string());
             }
         }

@@ -41,7 +41,7 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
         .group(&args.group)
         .drain_timeout(args.drain_timeout)
         .grace(args.grace);
-    let program = Arc::new(Program::find(args.command)?);
+    let program = Arc::new(Program::find(args.command, globals.broker_variables())?);
     let worker = worker.handle_raw(&args.pool, move |input, cx| program.clone().run(input, cx));
     worker.run().await.map_err(|error| match error {
         Error::Invalid(reason) => WrongCall(reason).into(),

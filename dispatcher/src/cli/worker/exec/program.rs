@@ -29,11 +29,13 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(super) struct Program {
     name: OsString,
     arguments: Vec<OsString>,
+    /// These variables lead to the password of a worker, whom every tenant has to trust.
+    hidden: Vec<String>,
     reaper: Reaper,
 }
 
 impl Program {
-    pub(super) fn find(command: Vec<OsString>) -> anyhow::Result<Self> {
+    pub(super) fn find(command: Vec<OsString>, hidden: Vec<String>) -> anyhow::Result<Self> {
         let mut words = command.into_iter();
         let name = words.next().unwrap_or_default();
         which::which(&name).map_err(|_| {
@@ -43,8 +45,8 @@ impl Program {
             )
         })?;
         let reaper =
-            Reaper::start().context("cannot start the process that guards the programs")?;
-        Ok(Self { name, arguments: words.collect(), reaper })
+            Reaper::start(&hidden).context("cannot start the process that guards the programs")?;
+        Ok(Self { name, arguments: words.collect(), hidden, reaper })
     }
 
     pub(super) async fn run(
@@ -73,8 +75,9 @@ impl Program {
         let mut command = Command::new(&self.name);
         command.args(&self.arguments).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // It holds the password of a worker, whom every tenant has to trust.
-        command.env_remove("TDS_BROKER").env_remove("TDS_BROKER_MANAGEMENT");
+        for name in &self.hidden {
+            command.env_remove(name);
+        }
         command
             .env("TDS_TASK_ID", cx.id())
             .env("TDS_TASK_UID", cx.uid().to_string())

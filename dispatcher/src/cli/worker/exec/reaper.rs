@@ -28,13 +28,13 @@ pub(super) struct ProcessGroup<'a> {
 }
 
 impl Reaper {
-    pub(super) fn start() -> io::Result<Self> {
+    pub(super) fn start(hidden_variables: &[String]) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(["worker", "reaper"])
-            .env_remove("TDS_BROKER")
-            .env_remove("TDS_BROKER_MANAGEMENT");
+        command.args(["worker", "reaper"]);
+        for name in hidden_variables {
+            command.env_remove(name);
+        }
         // In a group of its own, it survives a signal to the worker's.
         command
             .process_group(0)
