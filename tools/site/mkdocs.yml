@@ -13,7 +13,10 @@ validation:
 
 theme:
   name: readthedocs
+  custom_dir: theme
   navigation_depth: 2
+
+extra_css: [tables.css]
 
 # Draws the diagrams that a git host draws by itself.
 extra_javascript: [https://unpkg.com/mermaid@11.4.1/dist/mermaid.min.js]
@@ -79,9 +82,9 @@ nav:
       - tracing.md
       - scaling.md
       - archive.md
-  - glossary.md
-  - repository/CHANGELOG.md
-  - Changing tds:
+  - More:
+      - glossary.md
+      - repository/CHANGELOG.md
       - repository/CONTRIBUTING.md
       - architecture.md
       - testing.md

@@ -60,7 +60,7 @@ def work(queue: str, slot: int, runs: list[Run], stop: threading.Event) -> None:
                     reply = pika.BasicProperties(
                         delivery_mode=2, correlation_id=task.correlation_id
                     )
-                    channel.basic_publish("", task.reply_to, b"", reply)
+                    channel.basic_publish("", str(task.reply_to), b"", reply)
                 channel.basic_ack(delivery.delivery_tag)
                 tenant, submitted = json.loads(body)
                 runs.append(Run(tenant, slot, submitted, started, ended))
