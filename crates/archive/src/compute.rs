@@ -1,4 +1,4 @@
-//! The two threads on which records are encoded, merged and compressed.
+//! The two threads on which records are encoded, merged, compressed and searched.
 //!
 //! This work must not delay dispatching, and must not roam over tokio's blocking threads either:
 //! the allocator keeps a heap for each thread, which stays as large as the thread's largest job.
@@ -12,7 +12,7 @@ use tokio::{
 };
 
 /// There is one for each kind of record.
-const THREADS: usize = 2;
+pub(crate) const THREADS: usize = 2;
 
 /// Only its pool of blocking threads is used. They start with the first job, and never end.
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {

@@ -13,6 +13,8 @@ pub(crate) const SECOND_US: i64 = 1_000_000;
 pub(crate) const HOUR_US: i64 = 3600 * SECOND_US;
 pub(crate) const DAY_US: i64 = 24 * HOUR_US;
 const TEXT_BYTES: usize = "2026-12-01T08:30:00.000000Z".len();
+/// Where that text has the digits of the minute, the second and the microsecond, two at a time.
+const PAIRS_AFTER_HOUR: [usize; 5] = [14, 17, 20, 22, 24];
 
 /// It is written in RFC 3339 with six decimals, so that the text sorts as the time does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,17 +67,19 @@ impl Time {
         (first, first.plus(DAY_US - 1))
     }
 
-    /// A record has up to five times, and they mostly share their second with the record before.
+    /// A record has up to five times, and they mostly share their hour with the record before.
     pub(crate) fn text(self) -> [u8; TEXT_BYTES] {
         thread_local!(static LAST: Cell<(i64, [u8; TEXT_BYTES])> = const { Cell::new((-1, [0; TEXT_BYTES])) });
-        let (second, mut micros) = (self.0 / SECOND_US, self.0 % SECOND_US);
-        let (known_second, mut text) = LAST.get();
-        if known_second != second {
+        let (known_hour, mut text) = LAST.get();
+        if known_hour != self.hour() {
             let _ = write!(&mut text[..], "{:.6}", self.timestamp());
-            LAST.set((second, text));
+            LAST.set((self.hour(), text));
         }
-        for digit in text[TEXT_BYTES - "000000Z".len()..TEXT_BYTES - 1].iter_mut().rev() {
-            (*digit, micros) = (b'0' + (micros % 10) as u8, micros / 10);
+        let in_hour = (self.0 % HOUR_US) as u32;
+        let (seconds, micros) = (in_hour / 1_000_000, in_hour % 1_000_000);
+        let pairs = [seconds / 60, seconds % 60, micros / 10_000, micros / 100 % 100, micros % 100];
+        for (place, pair) in PAIRS_AFTER_HOUR.into_iter().zip(pairs) {
+            [text[place], text[place + 1]] = [pair / 10, pair % 10].map(|digit| b'0' + digit as u8);
         }
         text
     }
@@ -148,7 +152,9 @@ mod tests {
 
     #[test]
     fn a_time_is_written_in_full_whichever_came_before() {
-        for micros in [0, 999_999, 1_000_000, 1_000_007, 5, 1_796_112_000_123_456, i64::MAX] {
+        for micros in
+            [0, 999_999, 1_000_000, 1_000_007, 3_599_123_456, 5, 1_796_112_000_123_456, i64::MAX]
+        {
             let time = Time::from_micros(micros);
             assert_eq!(time.to_string(), format!("{:.6}", time.timestamp()));
         }

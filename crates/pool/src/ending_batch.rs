@@ -28,7 +28,7 @@ impl EndingBatch {
 
     /// Only archives a task that has ended. `settings` are those of its pool.
     pub fn archive(&mut self, settings: &PoolSettings, finished: &Finished) {
-        self.0.archive_all(settings, finished);
+        self.0.archive_all(settings, &mut finished.clone());
     }
 
     pub fn offer_again(&mut self, parked: ParkedResult) {

@@ -1,14 +1,16 @@
 //! The messages that one batch has to store before its deliveries are acknowledged.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    mem::{replace, take},
+};
 
-use bytes::Bytes;
 use tds_config::{ArchiveFeed, PoolSettings};
 use tds_scheduler::{MILLISECOND, Micros, SECOND, micros};
 use tds_wire::{
     DomainName, MAX_BODY, Message,
     pack::{self, Pack, Packs},
-    record::{Finished, Inbound, InboundKind, ParkedResult, Task, TaskResult},
+    record::{Finished, Inbound, InboundKind, ParkedResult, TaskResult},
     topology::{self, DELAY_TIERS_MS},
 };
 
@@ -28,8 +30,9 @@ pub(crate) struct Outbox {
     stored: Vec<Message>,
     /// Delayed records are kept by tier.
     delays: BTreeMap<u64, Packs>,
-    /// Archive records and packed results are kept by queue.
-    archives: BTreeMap<String, Packs>,
+    /// Feeds that get the same records share their packs.
+    archives: BTreeMap<Vec<ArchiveFeed>, Packs>,
+    /// Packed results are kept by queue.
     open_results: BTreeMap<String, Pack>,
     results: Vec<Results>,
 }
@@ -41,25 +44,26 @@ impl Outbox {
 
     /// Adds the task's records for the archive, its result and, if it has one, its dead letter.
     pub(crate) fn end(&mut self, settings: &PoolSettings, ended: Ended) {
-        let Ended { finished, format, dead_letter } = ended;
+        let Ended { mut finished, format, dead_letter } = ended;
         self.store(dead_letter.then(|| finished.to_dead_letter(settings.retention)));
-        self.archive_all(settings, &finished);
+        self.archive_all(settings, &mut finished);
         let packed = finished.task.packed_result;
         if let Some((queue, result)) = finished.into_result() {
             self.result(queue, packed, result.with_format(format));
         }
     }
 
-    pub(crate) fn archive_all(&mut self, settings: &PoolSettings, finished: &Finished) {
+    /// It leaves `finished` as it was.
+    pub(crate) fn archive_all(&mut self, settings: &PoolSettings, finished: &mut Finished) {
         let feeds = settings.archive_of(&finished.task.domain);
         if feeds.is_empty() || DomainName::new(&finished.task.domain).is_err() {
             return;
         }
-        for feed in feeds {
-            if feed.queue == unrouted::ARCHIVE_LATER {
+        for alike in feeds.chunk_by(|one, next| one.payloads == next.payloads) {
+            if alike[0].queue == unrouted::ARCHIVE_LATER {
                 self.store([unrouted::archive_later(finished)]);
             } else {
-                self.archive(feed, finished);
+                self.archive(alike, finished);
             }
         }
     }
@@ -81,24 +85,25 @@ impl Outbox {
         self.delays.entry(tier_for(wait) / MILLISECOND).or_default().push(&Inbound::from(record));
     }
 
-    fn archive(&mut self, feed: &ArchiveFeed, finished: &Finished) {
-        let keep = |bytes: &Bytes, fits: bool| {
-            if feed.payloads && fits { bytes.clone() } else { Bytes::new() }
-        };
-        let (input, output) = (&finished.task.body, &finished.output);
-        let record = Finished {
-            task: Task { body: keep(input, input.len() <= MAX_BODY), ..finished.task.clone() },
-            output: keep(output, input.len() + output.len() <= MAX_BODY),
-            payloads: feed.payloads,
-            pool: finished.pool.clone(),
-            status: finished.status.clone(),
-            error: finished.error.clone(),
-            closed_us: finished.closed_us,
-            routing_key: finished.routing_key.clone(),
-            is_partial: finished.is_partial,
-            duplicate_of: finished.duplicate_of.clone(),
-        };
-        self.archives.entry(feed.queue.clone()).or_default().push(&record);
+    /// What the record does without is taken out for a moment, because a copy would cost more than
+    /// the encoding.
+    fn archive(&mut self, feeds: &[ArchiveFeed], finished: &mut Finished) {
+        let (input, output) = (take(&mut finished.task.body), take(&mut finished.output));
+        let reply_to = take(&mut finished.task.reply_to);
+        let times = (take(&mut finished.task.due_us), take(&mut finished.task.order));
+        let had_payloads = replace(&mut finished.payloads, feeds[0].payloads);
+        if finished.payloads && input.len() <= MAX_BODY {
+            finished.task.body = input.clone();
+        }
+        if finished.payloads && input.len() + output.len() <= MAX_BODY {
+            finished.output = output.clone();
+        }
+        match self.archives.get_mut(feeds) {
+            Some(packs) => packs.push(finished),
+            None => self.archives.entry(feeds.to_vec()).or_default().push(finished),
+        }
+        (finished.task.body, finished.output, finished.payloads) = (input, output, had_payloads);
+        (finished.task.reply_to, (finished.task.due_us, finished.task.order)) = (reply_to, times);
     }
 
     fn result(&mut self, queue: String, packed: bool, result: TaskResult) {
@@ -131,24 +136,28 @@ impl Outbox {
     }
 
     pub(crate) fn take_results(&mut self) -> Vec<Results> {
-        for (queue, mut open) in std::mem::take(&mut self.open_results) {
+        for (queue, mut open) in take(&mut self.open_results) {
             self.results.push(packed_results(queue, &mut open));
         }
-        std::mem::take(&mut self.results)
+        take(&mut self.results)
     }
 
     /// Everything for tds's own queues.
     pub(crate) fn take_stored(&mut self, pool: &str) -> Vec<Message> {
-        for (tier, packs) in std::mem::take(&mut self.delays) {
+        for (tier, packs) in take(&mut self.delays) {
             let (tier, inbox) = (topology::delay_tier(tier).name, topology::inbox(pool).name);
             let to_tier = |body| Message::new(&tier, &inbox, pack::properties(), body);
             self.stored.extend(packs.finish().into_iter().map(to_tier));
         }
-        for (queue, packs) in std::mem::take(&mut self.archives) {
-            let to_feed = |body| Message::to_queue(&queue, pack::properties(), body);
-            self.stored.extend(packs.finish().into_iter().map(to_feed));
+        for (feeds, packs) in take(&mut self.archives) {
+            for body in packs.finish() {
+                let to = |feed: &ArchiveFeed| {
+                    Message::to_queue(&feed.queue, pack::properties(), body.clone())
+                };
+                self.stored.extend(feeds.iter().map(to));
+            }
         }
-        std::mem::take(&mut self.stored)
+        take(&mut self.stored)
     }
 }
 

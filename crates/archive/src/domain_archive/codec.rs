@@ -3,38 +3,27 @@
 //! The index is a skippable frame, which every Zstandard reader passes over. It holds four bytes
 //! of hash for each record, and then four for itself. Being in the object, it is never out of date.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 
-use ring::digest::{SHA256, digest};
+use zstd::bulk::Compressor;
 
-use crate::record::RecordLine;
+use crate::record::{Lines, ShortHash, short_hash};
 
 const LEVEL: i32 = 1;
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
-const HASH_BYTES: usize = 4;
 /// This is twice the largest record. It stops a small object from unpacking into a large heap.
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
-fn hash(bytes: &[u8]) -> [u8; HASH_BYTES] {
-    digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()
-}
-
-pub(super) fn encode(lines: &[RecordLine]) -> io::Result<Vec<u8>> {
-    let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
-    encoder.include_checksum(true)?;
-    encoder.set_pledged_src_size(Some(lines.iter().map(|line| line.size() as u64).sum()))?;
-    let mut encoder =
-        BufWriter::with_capacity(zstd::Encoder::<Vec<u8>>::recommended_input_size(), encoder);
-    for line in lines {
-        encoder.write_all(&line.json)?;
-        encoder.write_all(b"\n")?;
-    }
-    let mut object = encoder.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
-    let mut index: Vec<u8> = lines.iter().flat_map(|line| hash(line.id.as_bytes())).collect();
-    index.extend(hash(&index));
+pub(super) fn encode(lines: &Lines) -> io::Result<Vec<u8>> {
+    let mut compressor = Compressor::new(LEVEL)?;
+    compressor.include_checksum(true)?;
+    let mut object = compressor.compress(lines.json())?;
+    let mut index: Vec<u8> = lines.iter().flat_map(|line| line.key.id_hash).collect();
+    index.extend(short_hash(&index));
     object.extend(SKIPPABLE_FRAME.to_le_bytes());
     object.extend(u32::try_from(index.len()).map_err(io::Error::other)?.to_le_bytes());
     object.extend(index);
+    object.shrink_to_fit();
     Ok(object)
 }
 
@@ -55,18 +44,21 @@ pub(super) fn decode(object: &[u8], expected_bytes: Option<u32>) -> Result<Vec<u
 }
 
 pub(super) fn lines(json: &[u8]) -> impl Iterator<Item = &[u8]> {
-    json.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty())
+    let ends = memchr::memchr_iter(b'\n', json).chain([json.len()]);
+    let lines = ends.scan(0, |start, end| Some(&json[std::mem::replace(start, end + 1)..end]));
+    lines.filter(|line| !line.trim_ascii().is_empty())
 }
 
 /// How many bytes at the end of an object are its index.
 pub(super) fn index_bytes(records: u32) -> u64 {
-    (u64::from(records) + 1) * HASH_BYTES as u64
+    (u64::from(records) + 1) * size_of::<ShortHash>() as u64
 }
 
 /// A damaged index rules out nothing.
 pub(super) fn index_rules_out(index: &[u8], id: &str) -> bool {
     index.split_last_chunk().is_some_and(|(hashes, checksum)| {
-        hash(hashes) == *checksum && !hashes.as_chunks().0.contains(&hash(id.as_bytes()))
+        short_hash(hashes) == *checksum
+            && !hashes.as_chunks().0.contains(&short_hash(id.as_bytes()))
     })
 }
 
@@ -75,15 +67,20 @@ mod tests {
     use tds_config::ArchiveKind;
 
     use super::*;
-    use crate::{Time, record::tests::finished};
+    use crate::{
+        Time,
+        record::{RecordWriter, tests::finished},
+    };
 
     #[test]
     fn no_damage_gives_other_records_or_hides_an_id() {
-        let written = ["a", "b"].map(|id| finished(1, id, Time::MAX));
-        let written = written.map(|task| RecordLine::of(ArchiveKind::History, &task));
+        let (mut writer, mut written) = (RecordWriter::new(ArchiveKind::History), Lines::default());
+        for id in ["a", "b"] {
+            written.push(writer.line(&finished(1, id, Time::MAX)));
+        }
         let object = encode(&written).unwrap();
         let json = decode(&object, None).unwrap();
-        assert!(lines(&json).eq(written.iter().map(|line| &line.json[..])));
+        assert!(lines(&json).eq(written.iter().map(|line| line.json)));
         let index_at = object.len() - index_bytes(2) as usize;
         assert!(index_rules_out(&object[index_at..], "c"));
 

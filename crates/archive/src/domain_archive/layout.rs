@@ -10,7 +10,7 @@ use object_store::{ObjectMeta, path::Path};
 use ring::digest::{SHA256, digest};
 use tds_wire::DomainName;
 
-use crate::{Time, record::RecordLine, time::SECOND_US};
+use crate::{Time, record::Lines, time::SECOND_US};
 
 const EXTENSION: &str = ".jsonl.zst";
 const CLOCK: &str = "%H%M%S";
@@ -58,11 +58,11 @@ pub(super) fn rewritten_token(sources: &[Path], erased_before: Time) -> String {
     format!("{REWRITTEN}{}", fingerprint(&format!("{erased_before} {}", names.join(" "))))
 }
 
-/// The day's folder and the name in it, for `lines` that are sorted and of one day.
-pub(super) fn place(lines: &[RecordLine], token: &str) -> Option<[String; 2]> {
-    let (first, last) = (lines.first()?.close_time.civil(), lines.last()?.close_time.civil());
+/// The day's folder and the name in it, for `lines` that are of one day.
+pub(super) fn place(lines: &Lines, token: &str) -> Option<[String; 2]> {
+    let (first, last) = lines.span().map(|(first, last)| (first.civil(), last.civil()))?;
     let (from, to) = (first.strftime(CLOCK), last.strftime(CLOCK));
-    let (records, bytes) = (lines.len(), lines.iter().map(RecordLine::size).sum::<usize>());
+    let (records, bytes) = (lines.len(), lines.json().len());
     Some([first.date().to_string(), format!("{from}-{to}-{records}-{bytes}-{token}{EXTENSION}")])
 }
 

@@ -6,10 +6,7 @@ use futures::TryStreamExt;
 use jiff::civil::Date;
 
 use super::{DomainArchive, Erased, Object, Unreadable};
-use crate::{
-    Result, Time,
-    store::{MAX_CHUNK_BYTES, runs_that_fit},
-};
+use crate::{Result, Time, store::MAX_CHUNK_BYTES};
 
 /// An object with this much JSON is left alone.
 const LARGE_BYTES: usize = MAX_CHUNK_BYTES / 2;
@@ -85,6 +82,23 @@ fn plan(mut objects: Vec<Object>, now: Time) -> Vec<Vec<Object>> {
     merges
 }
 
+/// Cuts `items`, in order, into runs of at most [`MAX_CHUNK_BYTES`]. None is empty.
+fn runs_that_fit<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let mut runs: Vec<Vec<T>> = Vec::new();
+    let mut filled = 0;
+    for item in items {
+        filled += size(&item);
+        match runs.last_mut() {
+            Some(run) if filled <= MAX_CHUNK_BYTES => run.push(item),
+            _ => {
+                filled = size(&item);
+                runs.push(vec![item]);
+            }
+        }
+    }
+    runs
+}
+
 /// An object is rewritten only if that at least doubles it, so each record is rewritten a few
 /// times and not at every visit.
 fn leave_out_the_outsized(objects: &mut Vec<Object>) {
@@ -98,4 +112,16 @@ fn leave_out_the_outsized(objects: &mut Vec<Object>) {
 
 fn total_bytes(objects: &[Object]) -> usize {
     objects.iter().map(json_bytes).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_overflows_only_for_one_large_item() {
+        let (half, large) = (MAX_CHUNK_BYTES / 2, MAX_CHUNK_BYTES * 2);
+        let runs = runs_that_fit(vec![half, half, 1, large, 1, 1], |size| *size);
+        assert_eq!(runs, [vec![half, half], vec![1], vec![large], vec![1, 1]]);
+    }
 }

@@ -26,7 +26,7 @@ use self::layout::Object;
 pub use self::{erase::Erased, search::Search};
 use crate::{
     Error, Query, Result, Time, compute,
-    record::{RecordLine, Visibility},
+    record::{Lines, Visibility},
     store::{self, Bucket},
 };
 
@@ -113,12 +113,12 @@ impl DomainArchive {
         self.bucket.on_disk(&self.bucket.root()).is_some_and(|root| !root.exists())
     }
 
-    pub(crate) async fn add(&self, lines: Arc<[RecordLine]>) -> Result<()> {
+    pub(crate) async fn add(&self, lines: Arc<Lines>) -> Result<()> {
         self.put(lines, layout::fresh_token()).await
     }
 
-    /// Makes an object of `lines`, if there are any. They are sorted and of one day.
-    async fn put(&self, lines: Arc<[RecordLine]>, token: String) -> Result<()> {
+    /// Makes an object of `lines`, if there are any. They are of one day.
+    async fn put(&self, lines: Arc<Lines>, token: String) -> Result<()> {
         let Some([day, name]) = layout::place(&lines, &token) else { return Ok(()) };
         let content = self.compute(move || codec::encode(&lines)).await?;
         let content = content.map_err(|error| self.bucket.failure(error))?;

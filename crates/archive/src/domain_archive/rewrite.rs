@@ -2,9 +2,13 @@
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use tds_wire::record::Uid;
 
 use super::{DomainArchive, Erased, Object, PARALLEL_READS, codec, layout};
-use crate::{Result, Time, Visibility, record::RecordLine};
+use crate::{
+    Result, Time, Visibility,
+    record::{Lines, RecordKey, RecordLine, short_hash},
+};
 
 impl DomainArchive {
     /// Leaves out exact copies, and records that closed before `erased_before`. An object that
@@ -18,41 +22,47 @@ impl DomainArchive {
         let fetches: Vec<_> =
             objects.iter().map(|object| self.bucket.get(&object.path, None)).collect();
         let fetched: Vec<_> = stream::iter(fetches).buffered(PARALLEL_READS).try_collect().await?;
-        let (mut sources, mut lines) = (Vec::new(), Vec::new());
+        let (mut sources, mut contents) = (Vec::new(), Vec::new());
         for (object, stored) in objects.into_iter().zip(fetched) {
             // One that is gone was merged or erased by someone else.
             let Some(stored) = stored else { continue };
             let source = object.clone();
             match self.compute(move || read_lines(&source, &stored)).await? {
                 Ok(read) => {
-                    lines.extend(read);
+                    contents.push(read);
                     sources.push(object.path);
                 }
                 Err(cause) => outcome.unreadable.push(self.unreadable(&object, cause)),
             }
         }
-        let read = lines.len();
-        lines.retain(|line| line.close_time >= erased_before);
-        outcome.records += (read - lines.len()) as u64;
-        if sources.len() < 2 && lines.len() == read {
+        let lines = contents.iter().flat_map(Lines::iter);
+        let erased = lines.filter(|line| line.key.close_time < erased_before).count();
+        outcome.records += erased as u64;
+        if sources.len() < 2 && erased == 0 {
             return Ok(());
         }
         let lines = self.compute(move || {
-            lines.sort_unstable();
+            let mut lines = Vec::from_iter(contents.iter().flat_map(Lines::iter));
+            lines.retain(|line| line.key.close_time >= erased_before);
+            lines.sort_unstable_by_key(|line| (line.key.close_time, line.json));
             lines.dedup();
-            lines.into()
+            Lines::from_iter(lines).into()
         });
         self.put(lines.await?, layout::rewritten_token(&sources, erased_before)).await?;
         self.bucket.delete(sources).await
     }
 }
 
-fn read_lines(object: &Object, stored: &Bytes) -> Result<Vec<RecordLine>, String> {
-    let line = |json: &[u8]| match Visibility::parse(json)? {
-        task if (object.first..=object.last).contains(&task.close_time) => {
-            Ok(RecordLine::new(json.to_vec(), task))
+fn read_lines(object: &Object, stored: &Bytes) -> Result<Lines, String> {
+    let line = |json| match Visibility::parse(json)? {
+        Visibility { close_time, uid, id, .. }
+            if (object.first..=object.last).contains(&close_time) =>
+        {
+            let (uid, id_hash) = (Uid::parse(&uid).unwrap_or_default(), short_hash(id.as_bytes()));
+            Ok(RecordLine { key: RecordKey { close_time, uid, id_hash }, json })
         }
         _ => Err("it has a record from a time that its name does not cover".to_owned()),
     };
-    codec::lines(&object.decode(stored)?).map(line).collect()
+    let json = object.decode(stored)?;
+    codec::lines(&json).map(line).collect()
 }

@@ -3,6 +3,8 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashSet},
+    ops::Range,
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -11,7 +13,7 @@ use jiff::civil::Date;
 use tds_wire::record::Uid;
 
 use super::{DomainArchive, Object, PARALLEL_READS, Unreadable, codec, listing::DayListing};
-use crate::{Query, Result, Time, Visibility};
+use crate::{Query, Result, Time, Visibility, compute};
 
 const PARALLEL_DAYS: usize = 16;
 /// The first page is small, because most callers want only the newest few records.
@@ -21,12 +23,12 @@ const MAX_PAGE_BYTES: usize = 24 << 20;
 /// The order of an answer.
 type Place = (Time, u128);
 
-/// Holds one object, one page of the answer, and the uids that it has given.
+/// Holds an object for each thread, one page of the answer, and the uids that it has given.
 ///
 /// A task that a crash repeated has several records. Of those that match, the newest is given.
 pub struct Search {
     archive: DomainArchive,
-    query: Query,
+    query: Arc<Query>,
     erased_before: Time,
     /// The days that are still to be read, oldest first.
     days: Vec<Date>,
@@ -68,6 +70,51 @@ impl Page {
     }
 }
 
+/// Which records a page may take.
+#[derive(Clone)]
+struct Filter {
+    query: Arc<Query>,
+    erased_before: Time,
+    before: Option<Place>,
+}
+
+/// What a [`Filter`] found in one object.
+#[derive(Default)]
+struct Matches {
+    json: Vec<u8>,
+    /// Each comes with its part of the JSON.
+    places: Vec<(Place, Range<usize>)>,
+    /// Why the rest of the object could not be read.
+    damage: Option<String>,
+}
+
+impl Filter {
+    fn apply(&self, object: &Object, stored: &Bytes) -> Matches {
+        let mut matches = Matches::default();
+        matches.damage = self.find(object, stored, &mut matches).err();
+        // With the newest first, a page copies none that it has no room for.
+        matches.places.sort_unstable_by_key(|(place, _)| Reverse(*place));
+        matches
+    }
+
+    fn find(&self, object: &Object, stored: &Bytes, matches: &mut Matches) -> Result<(), String> {
+        matches.json = object.decode(stored)?;
+        for json in codec::lines(&matches.json) {
+            let task = Visibility::parse(json)?;
+            let uid = Uid::parse(&task.uid).ok_or("it has a record without a valid uid")?;
+            let place = (task.close_time, u128::from(uid.high) << 64 | u128::from(uid.low));
+            if task.close_time >= self.erased_before
+                && self.before.is_none_or(|before| place < before)
+                && self.query.matches(&task)
+            {
+                let start = json.as_ptr().addr() - matches.json.as_ptr().addr();
+                matches.places.push((place, start..start + json.len()));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl DomainArchive {
     pub async fn search(&self, query: Query) -> Result<Search> {
         let (mut days, erased_before) = future::try_join(self.days(), self.erased_before()).await?;
@@ -82,7 +129,7 @@ impl DomainArchive {
         }
         Ok(Search {
             archive: self.clone(),
-            query,
+            query: query.into(),
             erased_before,
             days,
             page: Page::new(FIRST_PAGE_BYTES / 2),
@@ -110,6 +157,16 @@ impl DomainArchive {
             Some(id) if !self.may_hold(object, id).await => Ok(None),
             _ => self.bucket.get(&object.path, None).await,
         }
+    }
+
+    async fn filter(
+        &self,
+        filter: &Filter,
+        object: Object,
+        fetched: Result<Option<Bytes>>,
+    ) -> Result<Option<Matches>> {
+        let (Some(stored), filter) = (fetched?, filter.clone()) else { return Ok(None) };
+        self.compute(move || Some(filter.apply(&object, &stored))).await
     }
 }
 
@@ -144,6 +201,8 @@ impl Search {
 
     async fn fill_page(&mut self, day: Date) -> Result<()> {
         let (archive, id) = (self.archive.clone(), self.query.required_id().map(str::to_owned));
+        let (query, erased_before) = (self.query.clone(), self.erased_before);
+        let filter = Filter { query, erased_before, before: self.reached };
         let mut scan = DayListing::new(&archive, day);
         while let Some(mut objects) = scan.next().await? {
             objects.retain(|object| {
@@ -154,35 +213,26 @@ impl Search {
             objects.sort_unstable_by_key(|object| Reverse(object.last));
             let fetches: Vec<_> =
                 objects.iter().map(|object| archive.fetch(object, id.as_deref())).collect();
-            let mut fetched = stream::iter(fetches).buffered(PARALLEL_READS);
+            let fetched =
+                stream::iter(fetches).buffered(PARALLEL_READS).zip(stream::iter(objects.clone()));
+            let read = fetched.map(|(stored, object)| archive.filter(&filter, object, stored));
+            let mut read = read.buffered(compute::THREADS);
             for object in &objects {
                 if self.page.cut_at.is_some_and(|(time, _)| object.last < time) {
                     break;
                 }
-                let outcome = match fetched.next().await.transpose().map(Option::flatten) {
-                    Ok(Some(stored)) => self.read(object, &stored),
-                    Ok(None) => Ok(()),
-                    Err(error) => Err(error.to_string()),
+                let damage = match read.next().await.transpose().map(Option::flatten) {
+                    Ok(Some(Matches { json, places, damage })) => {
+                        self.objects_read += 1;
+                        places
+                            .into_iter()
+                            .for_each(|(place, line)| self.page.offer(place, &json[line]));
+                        damage
+                    }
+                    Ok(None) => None,
+                    Err(error) => Some(error.to_string()),
                 };
-                if let Err(cause) = outcome {
-                    self.unreadable.insert(archive.unreadable(object, cause));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn read(&mut self, object: &Object, stored: &Bytes) -> Result<(), String> {
-        self.objects_read += 1;
-        for json in codec::lines(&object.decode(stored)?) {
-            let task = Visibility::parse(json)?;
-            let uid = Uid::parse(&task.uid).ok_or("it has a record without a valid uid")?;
-            let place = (task.close_time, u128::from(uid.high) << 64 | u128::from(uid.low));
-            if task.close_time >= self.erased_before
-                && self.reached.is_none_or(|reached| place < reached)
-                && self.query.matches(&task)
-            {
-                self.page.offer(place, json);
+                self.unreadable.extend(damage.map(|cause| archive.unreadable(object, cause)));
             }
         }
         Ok(())

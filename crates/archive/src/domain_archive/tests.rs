@@ -5,8 +5,8 @@ use tempfile::TempDir;
 use super::{listing::DayListing, *};
 use crate::{
     Query, Time, Visibility,
-    record::tests::finished,
-    store::Chunk,
+    record::{RecordWriter, tests::finished},
+    store::Chunks,
     time::{DAY_US, HOUR_US, SECOND_US},
 };
 
@@ -40,13 +40,12 @@ impl Fixture {
 
     /// One batch of tasks, each with its uid as its id.
     async fn write(&self, tasks: impl IntoIterator<Item = (u64, Time)>) {
-        let line = |(uid, closed): (u64, _)| finished(uid.into(), &uid.to_string(), closed);
-        self.write_lines(tasks.into_iter().map(|task| RecordLine::of(KIND, &line(task)))).await;
-    }
-
-    async fn write_lines(&self, lines: impl Iterator<Item = RecordLine>) {
-        let lines = lines.map(|line| ("eu:Acme".parse().unwrap(), line)).collect();
-        for chunk in Chunk::split(KIND, lines) {
+        let (mut writer, mut chunks) = (RecordWriter::new(KIND), Chunks::default());
+        for (uid, closed) in tasks {
+            let line = writer.line(&finished(uid.into(), &uid.to_string(), closed));
+            chunks.push("eu:Acme", line).unwrap();
+        }
+        for chunk in chunks.finish(KIND) {
             self.archive.add(chunk.lines).await.unwrap();
         }
     }

@@ -2,7 +2,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tds_config::ArchiveKind;
 
 use super::*;
-use crate::record::{RecordLine, tests::finished};
+use crate::record::{RecordWriter, tests::finished};
 
 fn time(text: &str) -> Time {
     text.parse().unwrap()
@@ -13,9 +13,9 @@ fn query(text: &str) -> Query {
 }
 
 fn matches(text: &str) -> bool {
-    let line =
-        RecordLine::of(ArchiveKind::Visibility, &finished(1, "50%_é's", time("2026-12-01 08:00")));
-    query(text).matches(&Visibility::parse(&line.json).unwrap())
+    let mut writer = RecordWriter::new(ArchiveKind::Visibility);
+    let line = writer.line(&finished(1, "50%_é's", time("2026-12-01 08:00")));
+    query(text).matches(&Visibility::parse(line.json).unwrap())
 }
 
 #[test]

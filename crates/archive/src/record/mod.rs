@@ -1,10 +1,16 @@
 //! The two records of a task, as they are stored: one line of JSON each.
 
+mod lines;
 mod writer;
+
+use std::error::Error;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::writer::RecordWriter;
+pub(crate) use self::{
+    lines::{Lines, RecordKey, RecordLine, ShortHash, short_hash},
+    writer::RecordWriter,
+};
 use crate::Time;
 
 const VERSION: u32 = 1;
@@ -66,36 +72,13 @@ pub struct AttemptRecord {
     pub error: Option<String>,
 }
 
-/// A record's JSON, with what decides its place in a store.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RecordLine {
-    pub(crate) close_time: Time,
-    pub(crate) uid: String,
-    pub(crate) id: String,
-    pub(crate) json: Vec<u8>,
-}
-
-impl RecordLine {
-    #[cfg(test)]
-    pub(crate) fn of(kind: tds_config::ArchiveKind, finished: &tds_wire::record::Finished) -> Self {
-        RecordWriter::new(kind).line(finished)
-    }
-
-    pub(crate) fn new(json: Vec<u8>, task: Visibility) -> Self {
-        Self { close_time: task.close_time, uid: task.uid, id: task.id, json }
-    }
-
-    /// What it takes in an object.
-    pub(crate) fn size(&self) -> usize {
-        self.json.len() + 1
-    }
-}
-
 impl Visibility {
     /// Reads a line of either kind.
     pub(crate) fn parse(json: &[u8]) -> Result<Self, String> {
-        let task: Self = serde_json::from_slice(json)
-            .map_err(|error| format!("it has a line that is no record ({error})"))?;
+        let no_record = |error: &dyn Error| format!("it has a line that is no record ({error})");
+        // One check of the whole line is faster than one for each of its texts.
+        let json = str::from_utf8(json).map_err(|error| no_record(&error))?;
+        let task: Self = serde_json::from_str(json).map_err(|error| no_record(&error))?;
         match task.version {
             VERSION => Ok(task),
             other => Err(format!("it has format version {other}, and this tds reads {VERSION}")),
@@ -142,7 +125,7 @@ pub(crate) mod tests {
     }
 
     fn stored(kind: ArchiveKind, finished: &Finished) -> serde_json::Value {
-        serde_json::from_slice(&RecordLine::of(kind, finished).json).unwrap()
+        serde_json::from_slice(RecordWriter::new(kind).line(finished).json).unwrap()
     }
 
     #[test]
@@ -171,8 +154,8 @@ pub(crate) mod tests {
             (over.task.user, over.error, over.pool) = (text.into(), text.into(), text.into());
             (over.task.body, over.output, over.payloads) = (text.into(), text.into(), true);
             let line = writer.line(&over).json;
-            let read: History = serde_json::from_slice(&line).unwrap();
-            assert_eq!(str::from_utf8(&to_json(&read)), str::from_utf8(&line));
+            let read: History = serde_json::from_slice(line).unwrap();
+            assert_eq!(str::from_utf8(&to_json(&read)), str::from_utf8(line));
             assert_eq!([read.task.task_type.unwrap(), read.task.pool], [text; 2]);
         }
     }

@@ -7,9 +7,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use serde::Serialize;
 use tds_config::ArchiveKind;
-use tds_wire::record::{Attempt, Finished};
+use tds_wire::record::{Attempt, Finished, Uid};
 
-use super::{RecordLine, VERSION};
+use super::{RecordKey, RecordLine, VERSION, short_hash};
 use crate::{Time, time::SECOND_US};
 
 pub(crate) struct RecordWriter {
@@ -24,10 +24,10 @@ impl RecordWriter {
         Self { kind, json: Json(Vec::new()), last_type: Default::default() }
     }
 
-    pub(crate) fn line(&mut self, finished: &Finished) -> RecordLine {
+    pub(crate) fn line(&mut self, finished: &Finished) -> RecordLine<'_> {
         let task = &finished.task;
-        let uid = task.uid.to_string();
-        let id = if task.given_id.is_empty() { &uid } else { &task.given_id }.clone();
+        let uid = hexadecimal(task.uid);
+        let id = if task.given_id.is_empty() { &uid } else { task.given_id.as_bytes() };
         if !task.properties.iter().eq(&self.last_type.0) {
             self.last_type = (task.properties.clone(), task.decoded_properties().kind);
         }
@@ -39,8 +39,11 @@ impl RecordWriter {
         let json = &mut self.json;
         json.0.clear();
         json.raw(r#"{"version":"#).value(VERSION);
-        json.raw(r#","id":"#).text(&id);
-        json.raw(r#","uid":"#).text(&uid);
+        match task.given_id.as_str() {
+            "" => json.raw(r#","id":"#).quoted(&uid),
+            given => json.raw(r#","id":"#).text(given),
+        }
+        json.raw(r#","uid":"#).quoted(&uid);
         json.raw(r#","domain":"#).text(&task.domain);
         json.raw(r#","pool":"#).text(&finished.pool);
         json.raw(r#","type":"#).value(&self.last_type.1);
@@ -59,7 +62,8 @@ impl RecordWriter {
             json.history(finished);
         }
         json.raw("}");
-        RecordLine { close_time: time(finished.closed_us), uid, id, json: json.0.clone() }
+        let (close_time, id_hash) = (time(finished.closed_us), short_hash(id));
+        RecordLine { key: RecordKey { close_time, uid: task.uid, id_hash }, json: &json.0 }
     }
 }
 
@@ -115,8 +119,15 @@ impl Json {
         if text.bytes().fold(false, needs_escapes) {
             self.value(text);
         } else {
-            self.raw("\"").raw(text).raw("\"");
+            self.quoted(text.as_bytes());
         }
+    }
+
+    /// For a text that needs no escapes.
+    #[inline(always)]
+    fn quoted(&mut self, text: &[u8]) {
+        self.raw("\"").0.extend_from_slice(text);
+        self.raw("\"");
     }
 
     fn unless_empty(&mut self, text: &str) {
@@ -124,10 +135,21 @@ impl Json {
     }
 
     fn time(&mut self, micros: Option<u64>) {
-        let Some(micros) = micros else { return self.value(()) };
-        self.raw("\"").0.extend_from_slice(&time(micros).text());
-        self.raw("\"");
+        match micros {
+            Some(micros) => self.quoted(&time(micros).text()),
+            None => self.value(()),
+        }
     }
+}
+
+/// As a uid is shown, without the cost of a formatter.
+fn hexadecimal(uid: Uid) -> [u8; 32] {
+    let mut text = [0; 32];
+    let bytes = [uid.high, uid.low].map(u64::to_be_bytes);
+    for (digits, byte) in text.as_chunks_mut().0.iter_mut().zip(bytes.as_flattened()) {
+        *digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    }
+    text
 }
 
 fn time(micros: u64) -> Time {

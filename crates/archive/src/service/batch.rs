@@ -18,12 +18,15 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{feed_settings::FeedSettings, health::FeedHealth};
-use crate::{record::RecordWriter, store::Chunk};
+use crate::{
+    record::RecordWriter,
+    store::{Chunk, Chunks},
+};
 
 const PREFETCH: u16 = 2000;
 /// This is half the prefetch, so that the next batch arrives while this one is written.
 const MAX_MESSAGES: usize = PREFETCH as usize / 2;
-/// This counts the packs. As lines of JSON, the smallest records take about ten times as much.
+/// This counts the packs. As lines of JSON, the smallest records take about seven times as much.
 const MAX_BYTES: usize = 2 << 20;
 /// How long a record waits for others to share its object.
 const LINGER: Duration = Duration::from_secs(2);
@@ -114,38 +117,29 @@ pub(super) struct SortedBatch {
 impl SortedBatch {
     pub(super) fn new(settings: &FeedSettings, bodies: &[Bytes]) -> Self {
         let to_queue = |queue: &str, body| Message::to_queue(queue, pack::properties(), body);
-        let (mut lines, mut messages, mut records) = (Vec::new(), Vec::new(), 0);
-        let mut moving: BTreeMap<DomainName, Packs> = BTreeMap::new();
+        let (mut chunks, mut messages, mut records) = (Chunks::default(), Vec::new(), 0);
+        let mut moving: BTreeMap<&DomainName, Packs> = BTreeMap::new();
         let mut writer = RecordWriter::new(settings.kind);
         for body in bodies {
-            let Some((domains, tasks)) = unpack(body) else {
+            let mut lacks_domain = false;
+            let read = pack::read_each(body, |finished: &Finished| {
+                records += 1;
+                let domain = finished.task.domain.as_str();
+                match settings.moved_out.get(domain) {
+                    Some(domain) => moving.entry(domain).or_default().push(finished),
+                    None => lacks_domain |= chunks.push(domain, writer.line(finished)).is_none(),
+                }
+            });
+            // Its records before the damage are written all the same.
+            if read.is_err() || lacks_domain {
                 tracing::error!("a message in {} moves to {ARCHIVE_UNREADABLE}", settings.queue());
                 messages.push(to_queue(ARCHIVE_UNREADABLE, body.clone()));
-                continue;
-            };
-            records += tasks.len();
-            for (domain, finished) in domains.into_iter().zip(&tasks) {
-                if settings.moved_out.contains(&domain) {
-                    moving.entry(domain).or_default().push(finished);
-                } else {
-                    lines.push((domain, writer.line(finished)));
-                }
             }
         }
         for (domain, packs) in moving {
-            let queue = topology::archive(settings.kind.as_str(), Some(&domain));
+            let queue = topology::archive(settings.kind.as_str(), Some(domain));
             messages.extend(packs.finish().into_iter().map(|body| to_queue(&queue, body)));
         }
-        Self { chunks: Chunk::split(settings.kind, lines), messages, records }
+        Self { chunks: chunks.finish(settings.kind), messages, records }
     }
-}
-
-/// The records, and the domain of each.
-fn unpack(body: &Bytes) -> Option<(Vec<DomainName>, Vec<Finished>)> {
-    let tasks = pack::unpack_shared::<Finished>(body).ok()?;
-    let mut domains = Vec::with_capacity(tasks.len());
-    for run in tasks.chunk_by(|one, next| one.task.domain == next.task.domain) {
-        domains.extend(std::iter::repeat_n(DomainName::new(&run[0].task.domain).ok()?, run.len()));
-    }
-    Some((domains, tasks))
 }

@@ -33,8 +33,8 @@ pub(super) struct Merger {
 impl Merger {
     pub(super) fn note(&self, chunk: &Chunk) {
         let mut written_to = lock(&self.written_to);
-        if let Some(line) = chunk.lines.first().filter(|_| written_to.len() < MAX_NOTED) {
-            written_to.insert((chunk.domain.clone(), line.close_time.civil().date()));
+        if let Some(line) = chunk.lines.iter().next().filter(|_| written_to.len() < MAX_NOTED) {
+            written_to.insert((chunk.domain.clone(), line.key.close_time.civil().date()));
         }
     }
 

@@ -43,15 +43,15 @@ impl Topic {
         Ok(Self { producer, name: name.to_owned(), redactor })
     }
 
-    async fn send(&self, chunk: &Chunk, line: &RecordLine) -> Result<()> {
-        let key = format!("{}/{}/{}", chunk.kind.as_str(), chunk.domain, line.uid);
-        let message = FutureRecord::to(&self.name).key(&key).payload(&line.json);
+    async fn send(&self, chunk: &Chunk, line: RecordLine<'_>) -> Result<()> {
+        let key = format!("{}/{}/{}", chunk.kind.as_str(), chunk.domain, line.key.uid);
+        let message = FutureRecord::to(&self.name).key(&key).payload(line.json);
         let delivery = self.producer.send(message, WAIT_FOR_ROOM).await;
         delivery.map(drop).map_err(|(error, _)| self.redactor.failure(&error))
     }
 
     pub(crate) async fn write(&self, chunk: &Chunk) -> Result<()> {
-        let lines = stream::iter(chunk.lines.iter()).map(Ok);
+        let lines = stream::iter(Vec::from_iter(chunk.lines.iter())).map(Ok);
         lines.try_for_each_concurrent(MESSAGES_IN_FLIGHT, |line| self.send(chunk, line)).await
     }
 }
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
     use crate::{
         Time,
-        record::tests::finished,
+        record::{Lines, RecordWriter, tests::finished},
         store::{self, Store},
     };
 
@@ -82,8 +82,9 @@ mod tests {
             Store::Bucket(_) => panic!("{uri} is a topic"),
         };
         let (kind, domain) = (ArchiveKind::History, "acme".parse().unwrap());
-        let line = RecordLine::of(kind, &finished(7, "job", Time::now()));
-        let chunk = Chunk { kind, domain, lines: [line.clone()].into() };
+        let mut writer = RecordWriter::new(kind);
+        let line = writer.line(&finished(7, "job", Time::now()));
+        let chunk = Chunk { kind, domain, lines: Lines::from_iter([line]).into() };
 
         cluster.broker_down(1).unwrap();
         let impatient = Options([("message.timeout.ms".into(), "200".into())].into());
@@ -100,8 +101,8 @@ mod tests {
         partitions.add_partition_offset("audit", 0, Offset::Beginning).unwrap();
         consumer.assign(&partitions).unwrap();
         let message = consumer.poll(Duration::from_mins(1)).unwrap().unwrap();
-        assert_eq!(message.key(), Some(format!("history/acme/{}", line.uid).as_bytes()));
-        assert_eq!(message.payload(), Some(&line.json[..]));
+        assert_eq!(message.key(), Some(format!("history/acme/{}", line.key.uid).as_bytes()));
+        assert_eq!(message.payload(), Some(line.json));
     }
 
     #[test]

@@ -11,7 +11,10 @@ use tds_config::{Archive, ArchiveKind, ArchiveState, Options};
 use tds_wire::DomainName;
 
 pub(crate) use self::bucket::Bucket;
-use crate::{Error, Result, record::RecordLine};
+use crate::{
+    Error, Result,
+    record::{Lines, RecordLine},
+};
 
 /// No chunk or object holds more JSON than this, unless a single record is larger.
 pub(crate) const MAX_CHUNK_BYTES: usize = 8 << 20;
@@ -58,46 +61,39 @@ pub fn check_options(archive: &Archive) -> Result<()> {
     Ok(())
 }
 
-/// Records of one kind and one domain that closed within one hour, oldest first.
+/// Records of one kind and one domain that closed within one hour.
 #[derive(Debug)]
 pub(crate) struct Chunk {
     pub(crate) kind: ArchiveKind,
     pub(crate) domain: DomainName,
-    pub(crate) lines: Arc<[RecordLine]>,
+    pub(crate) lines: Arc<Lines>,
 }
 
-impl Chunk {
-    pub(crate) fn split(kind: ArchiveKind, lines: Vec<(DomainName, RecordLine)>) -> Vec<Self> {
-        let mut hours: BTreeMap<(DomainName, i64), Vec<RecordLine>> = BTreeMap::new();
-        for (domain, line) in lines {
-            hours.entry((domain, line.close_time.hour())).or_default().push(line);
-        }
+/// Sorts records by domain and hour.
+#[derive(Default)]
+pub(crate) struct Chunks(BTreeMap<DomainName, BTreeMap<i64, Lines>>);
+
+impl Chunks {
+    /// `None` if `domain` is no name of a domain.
+    pub(crate) fn push(&mut self, domain: &str, line: RecordLine) -> Option<()> {
+        let hours = match self.0.get_mut(domain) {
+            Some(hours) => hours,
+            None => self.0.entry(DomainName::new(domain).ok()?).or_default(),
+        };
+        hours.entry(line.key.close_time.hour()).or_default().push(line);
+        Some(())
+    }
+
+    /// The chunks of one domain are next to each other.
+    pub(crate) fn finish(self, kind: ArchiveKind) -> Vec<Chunk> {
         let mut chunks = Vec::new();
-        for ((domain, _), mut lines) in hours {
-            lines.sort_unstable();
-            for run in runs_that_fit(lines, RecordLine::size) {
-                chunks.push(Self { kind, domain: domain.clone(), lines: run.into() });
+        for (domain, hours) in self.0 {
+            for lines in hours.into_values().flat_map(|lines| lines.split(MAX_CHUNK_BYTES)) {
+                chunks.push(Chunk { kind, domain: domain.clone(), lines: lines.into() });
             }
         }
         chunks
     }
-}
-
-/// Cuts `items`, in order, into runs of at most [`MAX_CHUNK_BYTES`]. None is empty.
-pub(crate) fn runs_that_fit<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
-    let mut runs: Vec<Vec<T>> = Vec::new();
-    let mut filled = 0;
-    for item in items {
-        filled += size(&item);
-        match runs.last_mut() {
-            Some(run) if filled <= MAX_CHUNK_BYTES => run.push(item),
-            _ => {
-                filled = size(&item);
-                runs.push(vec![item]);
-            }
-        }
-    }
-    runs
 }
 
 /// Takes the credentials out of the errors of a store's library, which may quote a request.
@@ -167,12 +163,5 @@ mod tests {
             let error = open(uri, &options).err().unwrap().to_string();
             assert!(error.contains(uri) && error.contains("endpiont"), "{error}");
         }
-    }
-
-    #[test]
-    fn a_run_overflows_only_for_one_large_item() {
-        let (half, large) = (MAX_CHUNK_BYTES / 2, MAX_CHUNK_BYTES * 2);
-        let runs = runs_that_fit(vec![half, half, 1, large, 1, 1], |size| *size);
-        assert_eq!(runs, [vec![half, half], vec![1], vec![large], vec![1, 1]]);
     }
 }

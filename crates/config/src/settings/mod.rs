@@ -211,7 +211,7 @@ pub struct QueueSource {
 }
 
 /// A durable queue that the archive drains into a store.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct ArchiveFeed {
     pub queue: String,
     /// Whether the records carry each task's input and output.

@@ -119,22 +119,42 @@ pub fn unpack_shared<T: prost::Message + Default>(body: &Bytes) -> Result<Vec<T>
     read_records(body.clone(), count(body))
 }
 
+/// Decodes one record after another into the same place, which saves most allocations. It has
+/// visited the records before any damage by the time that it fails.
+pub fn read_each<T: prost::Message + Default>(
+    body: &Bytes,
+    mut visit: impl FnMut(&T),
+) -> Result<(), BrokenPack> {
+    let (mut rest, mut record) = (body.clone(), T::default());
+    read_start(&mut rest, count(body))?;
+    while rest.has_remaining() {
+        record.clear();
+        record.merge_length_delimited(&mut rest)?;
+        visit(&record);
+    }
+    Ok(())
+}
+
 fn read_records<T: prost::Message + Default>(
     mut body: impl Buf,
     count: usize,
 ) -> Result<Vec<T>, BrokenPack> {
-    match body.try_get_u8() {
-        Ok(VERSION) if count > MAX_RECORDS => return Err(BrokenPack::TooMany),
-        Ok(VERSION) if body.has_remaining() => {}
-        Ok(VERSION) | Err(_) => return Err(BrokenPack::Empty),
-        Ok(compressed::VERSION) => return Err(BrokenPack::Unexpanded),
-        Ok(version) => return Err(BrokenPack::Version(version)),
-    }
+    read_start(&mut body, count)?;
     let mut records = Vec::with_capacity(count);
     while body.has_remaining() {
         records.push(T::decode_length_delimited(&mut body)?);
     }
     Ok(records)
+}
+
+fn read_start(body: &mut impl Buf, count: usize) -> Result<(), BrokenPack> {
+    match body.try_get_u8() {
+        Ok(VERSION) if count > MAX_RECORDS => Err(BrokenPack::TooMany),
+        Ok(VERSION) if body.has_remaining() => Ok(()),
+        Ok(VERSION) | Err(_) => Err(BrokenPack::Empty),
+        Ok(compressed::VERSION) => Err(BrokenPack::Unexpanded),
+        Ok(version) => Err(BrokenPack::Version(version)),
+    }
 }
 
 /// The records in a pack, without reading them. It stops at damage, and one past [`MAX_RECORDS`].
@@ -170,6 +190,19 @@ mod tests {
         let bodies = packs.finish();
         assert!(bodies.len() > 1 && bodies.iter().all(|body| body.len() <= TARGET_BYTES + 8));
         let read: Vec<String> = bodies.iter().flat_map(|body| unpack(body).unwrap()).collect();
+        assert_eq!(read, records);
+    }
+
+    #[test]
+    fn a_record_that_is_read_in_place_has_nothing_of_the_one_before() {
+        use crate::record::{Attempt, Finished, Task};
+        let history = vec![Attempt::default()];
+        let task = Task { history, body: "input".into(), deadline_us: Some(1), ..Task::default() };
+        let records =
+            [Finished { task, error: "bad".into(), ..Finished::default() }, Finished::default()];
+        let (mut pack, mut read) = (Pack::default(), Vec::new());
+        records.iter().for_each(|record| pack.push(record));
+        read_each(&pack.finish(), |record: &Finished| read.push(record.clone())).unwrap();
         assert_eq!(read, records);
     }
 
