@@ -409,7 +409,7 @@ impl Drain {
         let ticks = self.contents.ticks.values().map(|it| TickRecord { uid: None, ..it.clone() });
         changes.extend(ticks.map(Change::Tick).chain(self.early_starts.describe()));
         for (domain, keys) in &self.contents.keys {
-            let keys = Vec::from_iter(keys.iter().map(|(&key, &memory)| (key, memory)));
+            let keys = Vec::from_iter(keys.iter());
             let record = |keys: &[_]| Change::Keys(KeysRecord::new(domain, keys.iter().copied()));
             changes.extend(keys.chunks(KEYS_PER_RECORD).map(record));
         }

@@ -44,25 +44,25 @@ impl<V> DerefMut for SweptMap<V> {
 
 impl<V> SweptMap<V> {
     /// Call it for each new entry, so that the map forgets as fast as it learns.
-    pub(crate) fn keep_pace(&mut self, keep: impl FnMut(&mut V) -> bool) {
+    pub(crate) fn keep_pace(&mut self, keep: impl FnMut(u64, &V) -> bool) {
         self.sweep(2, keep);
     }
 
     /// Call it now and then, for a map that gets no new entries.
-    pub(crate) fn tidy(&mut self, now: Micros, keep: impl FnMut(&mut V) -> bool) {
+    pub(crate) fn tidy(&mut self, now: Micros, keep: impl FnMut(u64, &V) -> bool) {
         if now >= self.last_tidied + SECOND / 2 {
             self.last_tidied = now;
             self.sweep((1024 + self.len() / 16).min(20_000), keep);
         }
     }
 
-    fn sweep(&mut self, count: usize, mut keep: impl FnMut(&mut V) -> bool) {
+    fn sweep(&mut self, count: usize, mut keep: impl FnMut(u64, &V) -> bool) {
         let (mut looked_at, mut over) = (0, Vec::new());
         for (&key, value) in
-            self.entries.range_mut((Bound::Excluded(self.swept), Bound::Unbounded)).take(count)
+            self.entries.range((Bound::Excluded(self.swept), Bound::Unbounded)).take(count)
         {
             (self.swept, looked_at) = (key, looked_at + 1);
-            over.extend((!keep(value)).then_some(key));
+            over.extend((!keep(key, value)).then_some(key));
         }
         if looked_at < count {
             self.swept = 0;

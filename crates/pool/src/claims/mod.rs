@@ -83,7 +83,7 @@ impl Texts {
         (self.load, self.unfinished) =
             (self.load + load - earlier_load, self.unfinished + unfinished - was_unfinished);
         if earlier.is_none() {
-            self.holders.keep_pace(|holder| is_kept(holder, &mut self.load, now));
+            self.holders.keep_pace(|_, holder| is_kept(holder, &mut self.load, now));
         }
     }
 
@@ -288,7 +288,7 @@ impl Claims {
     pub(crate) fn tidy(&mut self, domain: DomainKey, now: Micros) {
         if self.has_claims(domain) {
             self.change(domain, |texts| {
-                texts.holders.tidy(now, |it| is_kept(it, &mut texts.load, now))
+                texts.holders.tidy(now, |_, it| is_kept(it, &mut texts.load, now))
             });
             if self.domains[domain].load == 0 {
                 self.domains.remove(domain);

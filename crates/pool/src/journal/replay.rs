@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tds_wire::record::Mark;
 
 use crate::record::{
-    CancelRecord, Change, Crashes, DomainClaims, DomainRecord, EarlyStart, Entry, KeyMemory,
+    CancelRecord, Change, Crashes, DomainClaims, DomainKeys, DomainRecord, EarlyStart, Entry,
     PoolRecord, SideRecord, TaskRecord, TickRecord,
 };
 
@@ -20,7 +20,7 @@ pub struct Contents {
     pub(crate) cancels: Vec<CancelRecord>,
     /// These four are by domain, and the first two then by key.
     pub(crate) sides: BTreeMap<(String, u64), SideRecord>,
-    pub(crate) keys: BTreeMap<String, BTreeMap<u64, KeyMemory>>,
+    pub(crate) keys: BTreeMap<String, DomainKeys>,
     pub(crate) taken: BTreeMap<String, Vec<u64>>,
     pub(crate) claims: BTreeMap<String, DomainClaims>,
     /// By domain and name.
@@ -97,11 +97,7 @@ impl Contents {
                 drop(self.sides.insert((record.domain.clone(), record.key), record))
             }
             Change::Keys(record) => {
-                let keys = self.keys.entry(record.domain.clone()).or_default();
-                keys.extend(record.entries());
-                if let Some(lifted) = record.lifted_us {
-                    keys.values_mut().for_each(|key| key.held_until = key.held_until.min(lifted));
-                }
+                record.apply_to(self.keys.entry(record.domain.clone()).or_default());
             }
             Change::Taken(record) if record.is_whole => {
                 drop(self.taken.insert(record.domain, record.ids))

@@ -99,7 +99,7 @@ impl Owner {
                         .entries()
                         .filter(|(_, it)| it.held_until.max(it.full_at) > self.cx.now);
                     for (key, memory) in in_force {
-                        let replayed = contents.keys[&record.domain][&key];
+                        let replayed = contents.keys[&record.domain].get(key).unwrap_or_default();
                         assert!(
                             replayed.held_until >= memory.held_until
                                 && replayed.full_at + 1000 >= memory.full_at

@@ -6,7 +6,7 @@ use super::PerKey;
 use crate::{
     context::Context,
     keys::{DomainKey, KeyHash},
-    record::{KeyMemory, KeysRecord},
+    record::{DomainKeys, KeyMemory, KeysRecord},
 };
 
 pub(crate) const KEYS_PER_RECORD: usize = 8192;
@@ -59,12 +59,10 @@ impl PerKey {
         (!record.keys.is_empty()).then(|| (record, entries.next().map(|(hash, _)| hash)))
     }
 
-    pub(crate) fn restore(
-        &mut self,
-        domain: DomainKey,
-        keys: impl IntoIterator<Item = (KeyHash, KeyMemory)>,
-        now: Micros,
-    ) {
-        keys.into_iter().for_each(|(hash, memory)| self.set_memory(domain, hash, memory, now));
+    pub(crate) fn restore(&mut self, domain: DomainKey, keys: DomainKeys, now: Micros) {
+        let own = &mut self.domains[domain].memory;
+        self.remembered -= own.len();
+        own.restore(keys, now);
+        self.remembered += own.len();
     }
 }

@@ -1,5 +1,7 @@
 //! What the journal has of keys.
 
+use std::collections::BTreeMap;
+
 use super::MiddleRecord;
 
 /// The part of a key's side backlog that is in lanes.
@@ -21,6 +23,32 @@ pub(crate) struct SideRecord {
 pub(crate) struct KeyMemory {
     pub(crate) full_at: u64,
     pub(crate) held_until: u64,
+}
+
+impl KeyMemory {
+    pub(crate) fn of(full_at: u64, held_until: Option<&u64>) -> Self {
+        Self { full_at, held_until: held_until.copied().unwrap_or(0) }
+    }
+}
+
+/// The [`KeyMemory`] of all of a domain's keys. There can be a million, and few have a hold.
+#[derive(Debug, Default)]
+pub(crate) struct DomainKeys {
+    /// It has every key.
+    pub(crate) full_at: BTreeMap<u64, u64>,
+    pub(crate) held_until: BTreeMap<u64, u64>,
+}
+
+impl DomainKeys {
+    pub(crate) fn get(&self, key: u64) -> Option<KeyMemory> {
+        Some(KeyMemory::of(*self.full_at.get(&key)?, self.held_until.get(&key)))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, KeyMemory)> {
+        self.full_at
+            .iter()
+            .map(|(key, &full_at)| (*key, KeyMemory::of(full_at, self.held_until.get(key))))
+    }
 }
 
 /// The [`KeyMemory`] of some of a domain's keys, in columns.
@@ -54,5 +82,18 @@ impl KeysRecord {
         let memories = self.full_at.iter().zip(&self.held_until);
         let memories = memories.map(|(&full_at, &held_until)| KeyMemory { full_at, held_until });
         self.keys.iter().copied().zip(memories)
+    }
+
+    pub(crate) fn apply_to(&self, known: &mut DomainKeys) {
+        for (key, KeyMemory { full_at, held_until }) in self.entries() {
+            known.full_at.insert(key, full_at);
+            match held_until {
+                0 => known.held_until.remove(&key),
+                until => known.held_until.insert(key, until),
+            };
+        }
+        if let Some(lifted) = self.lifted_us {
+            known.held_until.values_mut().for_each(|until| *until = lifted.min(*until));
+        }
     }
 }

@@ -18,7 +18,7 @@ use tds_wire::{
 pub(crate) use self::{
     claims::{Claimant, ClaimsRecord, DomainClaims, Settling},
     early_starts::EarlyStart,
-    keys::{KeyMemory, KeysRecord, SideRecord},
+    keys::{DomainKeys, KeyMemory, KeysRecord, SideRecord},
     marks::{Crashes, TakenRecord, UnackedRecord},
     ticks::TickRecord,
 };

@@ -39,7 +39,7 @@ pub struct Args {
     /// blocked: the tasks of other keys, ten a second
     #[arg(long, default_value_t = 100, value_parser = up_to::<u32>(140), value_name = "N")]
     others: u32,
-    /// many: the keys, with one task each
+    /// many and unique: the keys or unique texts, with one task each
     #[arg(long, default_value_t = 1_000_000, value_parser = up_to::<usize>(1_000_000), value_name = "N")]
     keys: usize,
     #[command(flatten)]
@@ -52,14 +52,17 @@ enum Part {
     Blocked,
     /// Many distinct keys, each with a rate limit
     Many,
+    /// Many unique tasks, each of which keeps its text for an hour
+    Unique,
 }
 
 pub(super) async fn run(broker: &BenchBroker, args: &Args) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for part in chosen(&args.parts) {
         rows.extend(match part {
-            Part::Blocked => blocked(broker, args).await?,
-            Part::Many => many(broker, args).await?,
+            Part::Blocked => blocked(broker, args).await?.to_vec(),
+            Part::Many => many(broker, args).await?.to_vec(),
+            Part::Unique => vec![unique(broker, args).await?],
         });
     }
     Ok(rows)
@@ -130,7 +133,9 @@ async fn many(broker: &BenchBroker, args: &Args) -> Result<[Row; 3]> {
     const UNLIMITED: &str = "no limit for keys";
     let with = async |name, settings| {
         let name = format!("{} keys with {name}", args.keys);
-        broker.trial(&name, async |trial| run_each_key_once(trial, args, settings).await).await
+        broker
+            .trial(&name, async |trial| run_each_once(trial, args, args.keys, settings, key).await)
+            .await
     };
     let (free, limited) = (with("no limit", "").await?, with("a rate limit", ONE_AN_HOUR).await?);
     Ok([
@@ -144,20 +149,42 @@ async fn many(broker: &BenchBroker, args: &Args) -> Result<[Row; 3]> {
     ])
 }
 
-async fn run_each_key_once(trial: &Trial, args: &Args, settings: &str) -> Result<Crowded> {
+async fn unique(broker: &BenchBroker, args: &Args) -> Result<Row> {
+    let claim = |number: usize| {
+        let (unique, unique_for) = (Some(number.to_string()), Some(Duration::from_hours(1)));
+        Some(TaskOptions { unique, unique_for, ..TaskOptions::default() })
+    };
+    let with = async |tasks| {
+        let name = format!("{tasks} unique tasks");
+        broker.trial(&name, async |trial| run_each_once(trial, args, tasks, "", claim).await).await
+    };
+    let (few, many) = (with(args.keys.min(TASKS_PER_CALL)).await?, with(args.keys).await?);
+    let row = Row::new("unique-peak", "MB", many.peak_mb).against("few such tasks", few.peak_mb);
+    Ok(row.target(Target::AtMost(Memory::BUDGET)))
+}
+
+/// Runs that many tasks, each with the options for its number, and restarts the dispatcher.
+async fn run_each_once(
+    trial: &Trial,
+    args: &Args,
+    tasks: usize,
+    settings: &str,
+    options: impl Fn(usize) -> Option<TaskOptions>,
+) -> Result<Crowded> {
     let bench = BenchPool::open(trial, Way::Sdk, WorkerSize::of(SLOTS), settings).await?;
     bench.warm_up(Job::NO_OP, args.warm_up.warm_up).await?;
     let call = async |first: usize| {
-        let count = TASKS_PER_CALL.min(args.keys - first);
-        let pending = bench.client.submit_with(DOMAIN, Job::NO_OP, count, |nth| key(first + nth));
+        let count = TASKS_PER_CALL.min(tasks - first);
+        let pending =
+            bench.client.submit_with(DOMAIN, Job::NO_OP, count, |nth| options(first + nth));
         pending.await?.results().await?;
         bench.log.take();
         anyhow::Ok(())
     };
     let began = Instant::now();
-    let calls = stream::iter((0..args.keys).step_by(TASKS_PER_CALL)).map(call);
+    let calls = stream::iter((0..tasks).step_by(TASKS_PER_CALL)).map(call);
     calls.buffer_unordered(CALLS_AT_ONCE).try_collect::<()>().await?;
-    let per_second = args.keys as f64 / began.elapsed().as_secs_f64();
+    let per_second = tasks as f64 / began.elapsed().as_secs_f64();
 
     let first_peak_mb = bench.dispatcher()?.memory()?.peak;
     bench.dispatcher()?.terminate().await?;
