@@ -106,7 +106,7 @@ async fn result(client: &Client, task: &One, wait: bool) -> anyhow::Result<()> {
         bail!("the task {:?} is not over: add --wait to wait for it", task.id);
     };
     if task.json || finished.is_completed() {
-        Printer::new(task.json).result(None, &finished).await?;
+        Printer::new(task.json).result(&finished).await?;
     }
     ensure!(finished.is_completed(), Error::Task(finished.into()));
     Ok(())

@@ -1,18 +1,27 @@
 //! The inputs of the tasks: an argument, all of standard input, or JSON Lines.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    sync::Arc,
+};
 
 use tds_client::Bytes;
 use tds_wire::{
     MAX_BODY,
     json_line::{self, BadLine},
 };
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Stdin, stdin};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, stdin},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+};
 
 use super::Args;
 
 const BUFFER: usize = 1 << 20;
-const MAX_BATCH: usize = 4000;
+/// Reading gets this far ahead of submitting, which also makes it the size of the largest batch.
+const AHEAD_BYTES: usize = 8 << 20;
+/// A line counts as at least this much, which bounds the tasks in a batch.
+const LEAST_LINE_BYTES: usize = 1 << 10;
 /// Enough to tell a line of the largest size, with its mark and ending, from a longer one.
 const READ_LIMIT: u64 = MAX_BODY as u64 + 8;
 
@@ -32,7 +41,7 @@ pub(super) struct BadInput {
 pub(super) enum Input {
     Argument(Bytes),
     Whole,
-    Lines(JsonLines<Stdin>),
+    Lines(ReadAhead),
     Ended,
 }
 
@@ -44,7 +53,7 @@ impl Input {
         if io::stdin().is_terminal() {
             eprintln!("Reading from standard input. End with Ctrl-D.");
         }
-        if args.raw { Self::Whole } else { Self::Lines(JsonLines::new(stdin())) }
+        if args.raw { Self::Whole } else { Self::Lines(ReadAhead::start(stdin())) }
     }
 
     /// The batch is empty at the end of the input.
@@ -68,35 +77,66 @@ async fn read_whole() -> Result<Bytes, String> {
     if bytes.len() > MAX_BODY { Err(BadLine::TooLong.to_string()) } else { Ok(bytes.into()) }
 }
 
-pub(super) struct JsonLines<R> {
-    reader: BufReader<R>,
-    lines_read: u64,
+/// Reads lines while those before them are being submitted. A pipe holds too few to be worth a
+/// round trip to the broker.
+pub(super) struct ReadAhead {
+    lines: mpsc::UnboundedReceiver<Result<(Body, OwnedSemaphorePermit), BadInput>>,
     /// A broken line, kept until the lines before it have been handed out.
     broken: Option<BadInput>,
 }
 
-impl<R: AsyncRead + Unpin> JsonLines<R> {
-    fn new(source: R) -> Self {
-        Self { reader: BufReader::with_capacity(BUFFER, source), lines_read: 0, broken: None }
+impl ReadAhead {
+    fn start(source: impl AsyncRead + Unpin + Send + 'static) -> Self {
+        let (sender, lines) = mpsc::unbounded_channel();
+        let mut source =
+            JsonLines { reader: BufReader::with_capacity(BUFFER, source), lines_read: 0 };
+        tokio::spawn(async move {
+            let room = Arc::new(Semaphore::new(AHEAD_BYTES));
+            while let Some(next) = source.next().await.transpose() {
+                let body = match next {
+                    Ok(body) => body,
+                    Err(broken) => return drop(sender.send(Err(broken))),
+                };
+                let size = body.bytes.len().clamp(LEAST_LINE_BYTES, AHEAD_BYTES) as u32;
+                let place = room.clone().acquire_many_owned(size).await.expect("it stays open");
+                if sender.send(Ok((body, place))).is_err() {
+                    return;
+                }
+            }
+        });
+        Self { lines, broken: None }
     }
 
     /// Waits for one task, and adds those that have already arrived.
     async fn next_batch(&mut self) -> Result<Vec<Body>, BadInput> {
-        let mut batch = Vec::new();
-        while self.broken.is_none()
-            && batch.len() < MAX_BATCH
-            && (batch.is_empty() || self.reader.buffer().contains(&b'\n'))
-        {
-            self.lines_read += 1;
-            let line = Some(self.lines_read);
-            match self.read_line().await {
-                Ok(None) => break,
-                Ok(Some(blank)) if blank.is_empty() => {}
-                Ok(Some(bytes)) => batch.push(Body { line, bytes }),
-                Err(problem) => self.broken = Some(BadInput { line, problem }),
+        let (mut arrived, mut batch) = (Vec::new(), Vec::new());
+        self.lines.recv_many(&mut arrived, usize::MAX).await;
+        for line in arrived {
+            match line {
+                Ok((body, _)) => batch.push(body),
+                Err(broken) => self.broken = Some(broken),
             }
         }
         self.broken.take_if(|_| batch.is_empty()).map_or(Ok(batch), Err)
+    }
+}
+
+struct JsonLines<R> {
+    reader: BufReader<R>,
+    lines_read: u64,
+}
+
+impl<R: AsyncRead + Unpin> JsonLines<R> {
+    /// Passes over blank lines.
+    async fn next(&mut self) -> Result<Option<Body>, BadInput> {
+        loop {
+            self.lines_read += 1;
+            let line = Some(self.lines_read);
+            match self.read_line().await.map_err(|problem| BadInput { line, problem })? {
+                Some(blank) if blank.is_empty() => {}
+                bytes => return Ok(bytes.map(|bytes| Body { line, bytes })),
+            }
+        }
     }
 
     async fn read_line(&mut self) -> Result<Option<Bytes>, String> {
@@ -126,7 +166,7 @@ mod tests {
 
     #[tokio::test]
     async fn marks_line_endings_and_blank_lines_are_no_part_of_a_task() {
-        let mut lines = JsonLines::new("\u{feff}{\"a\": 1}\r\n\r\n \n\u{feff}[2] \n3".as_bytes());
+        let mut lines = ReadAhead::start("\u{feff}{\"a\": 1}\r\n\r\n \n\u{feff}[2] \n3".as_bytes());
         let mut read = lines.next_batch().await.unwrap();
         read.extend(lines.next_batch().await.unwrap());
         let body =
@@ -143,7 +183,7 @@ mod tests {
             (b"\"caf\xe9\"", "line 2 is not UTF-8"),
         ] {
             let text = [b"1\n", broken, b"\n3\n"].concat();
-            let mut lines = JsonLines::new(&text[..]);
+            let mut lines = ReadAhead::start(io::Cursor::new(text));
             assert_eq!(lines.next_batch().await.unwrap().len(), 1);
             let error = lines.next_batch().await.unwrap_err().to_string();
             assert!(error.starts_with(reason), "{error}");
@@ -151,8 +191,20 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn reading_stays_a_bounded_way_ahead() {
+        let most = AHEAD_BYTES / LEAST_LINE_BYTES;
+        let mut lines = ReadAhead::start(io::Cursor::new("1\n".repeat(2 * most)));
+        // The reader gives way after each few lines, and so has as many turns as it can use.
+        for _ in 0..2 * most {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(lines.next_batch().await.unwrap().len(), most);
+        assert_eq!(lines.next_batch().await.unwrap()[0].line, Some(most as u64 + 1));
+    }
+
+    #[tokio::test]
     async fn a_line_with_no_end_is_refused_at_the_size_limit() {
-        let error = JsonLines::new(tokio::io::repeat(b'1')).next_batch().await.unwrap_err();
+        let error = ReadAhead::start(tokio::io::repeat(b'1')).next_batch().await.unwrap_err();
         assert!(error.to_string().starts_with("line 1 is longer than the 15 MiB"), "{error}");
     }
 }

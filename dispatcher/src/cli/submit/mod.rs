@@ -5,12 +5,13 @@ mod input;
 mod output;
 mod refusal;
 
-use std::cell::Cell;
+use std::{cell::Cell, pin::pin};
 
 use anyhow::{anyhow, bail};
+use futures::FutureExt;
 use tds_client::{Bytes, Client, Domain, Error, Handle};
 use tds_observe::words::counted;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::unconstrained};
 
 use self::input::{Body, Input};
 pub(super) use self::{args::Args, output::Printer};
@@ -126,13 +127,24 @@ impl Submitter {
 
     /// Gives the number of tasks that did not complete.
     async fn print_results(&self, mut handles: mpsc::Receiver<Awaited>) -> anyhow::Result<usize> {
-        let mut incomplete = 0;
-        while let Some((line, handle)) = handles.recv().await {
-            let finished = handle.finished().await?;
+        let (mut incomplete, mut unprinted) = (0, Vec::new());
+        loop {
+            let mut next = pin!(async {
+                let (line, handle) = handles.recv().await?;
+                Some(handle.finished().await.map(|finished| (line, finished)))
+            });
+            let at_hand = unconstrained(&mut next).now_or_never();
+            if !matches!(at_hand, Some(Some(Ok(_)))) {
+                output::flush(&mut unprinted).await?;
+            }
+            let next = match at_hand {
+                Some(next) => next,
+                None => next.await,
+            };
+            let Some((line, finished)) = next.transpose()? else { return Ok(incomplete) };
             incomplete += usize::from(!finished.is_completed());
-            self.printer.result(line, &finished).await?;
+            self.printer.add_result(line, &finished, &mut unprinted).await?;
         }
-        Ok(incomplete)
     }
 }
 

@@ -8,6 +8,8 @@ use tds_client::{Finished, Receipt};
 
 use crate::cli::printable;
 
+const MAX_UNPRINTED: usize = 256 << 10;
+
 pub(in crate::cli) struct Printer {
     json: bool,
     to_terminal: bool,
@@ -28,29 +30,44 @@ impl Printer {
         print(receipts.iter().map(line).collect::<String>().into()).await
     }
 
-    pub(in crate::cli) async fn result(
+    pub(in crate::cli) async fn result(&self, finished: &Finished) -> io::Result<()> {
+        let mut unprinted = Vec::new();
+        self.add_result(None, finished, &mut unprinted).await?;
+        flush(&mut unprinted).await
+    }
+
+    /// Adds to what is yet to be printed, because a write for each result would cost more than
+    /// its task. The caller has to [`flush`] that before it waits.
+    pub(super) async fn add_result(
         &self,
         line: Option<u64>,
         finished: &Finished,
+        unprinted: &mut Vec<u8>,
     ) -> io::Result<()> {
         if self.json {
-            return print(format!("{}\n", to_json(line, finished)).into()).await;
-        }
-        if !finished.is_completed() {
+            serde_json::to_writer(&mut *unprinted, &to_json(line, finished))?;
+            unprinted.push(b'\n');
+        } else if finished.is_completed() {
+            let harmless = self.to_terminal.then(|| harmless(finished.body()));
+            let output = harmless.as_deref().unwrap_or(finished.body());
+            unprinted.extend_from_slice(output);
+            // The output of a single task goes to a file or pipe exactly as it is.
+            if (line.is_some() || self.to_terminal) && !output.ends_with(b"\n") {
+                unprinted.push(b'\n');
+            }
+        } else {
+            flush(unprinted).await?;
             let task = line.map_or("the task".into(), |line| format!("the task of line {line}"));
             let (status, error) = (finished.status_word(), finished.error().trim_end());
             let report = printable(&format!("{task} ended as {status}: {error}"));
             let _ = writeln!(io::stderr(), "tds: {report}");
-            return Ok(());
         }
-        let mut output =
-            if self.to_terminal { harmless(finished.body()) } else { finished.body().to_vec() };
-        // The output of a single task goes to a file or pipe exactly as it is.
-        if (line.is_some() || self.to_terminal) && !output.ends_with(b"\n") {
-            output.push(b'\n');
-        }
-        print(output).await
+        if unprinted.len() >= MAX_UNPRINTED { flush(unprinted).await } else { Ok(()) }
     }
+}
+
+pub(super) async fn flush(unprinted: &mut Vec<u8>) -> io::Result<()> {
+    if unprinted.is_empty() { Ok(()) } else { print(std::mem::take(unprinted)).await }
 }
 
 fn to_json(line: Option<u64>, finished: &Finished) -> serde_json::Value {
