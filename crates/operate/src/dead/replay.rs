@@ -23,22 +23,52 @@ pub struct Replayed {
     pub left: BTreeMap<&'static str, u64>,
 }
 
+enum Resubmission {
+    Inbox(Box<Inbound>),
+    Intake(Box<Message>),
+}
+
+/// Tasks for the inbox share messages, because the broker's cost is for each message.
+#[derive(Default)]
+struct PackedLetters {
+    pack: Pack,
+    tags: Vec<u64>,
+}
+
+impl PackedLetters {
+    fn move_to(&mut self, batch: &mut PublishBatch<Vec<u64>>, pool: &Name) {
+        if !self.pack.is_empty() {
+            let (inbox, body) = (topology::inbox(pool).name, self.pack.finish());
+            let message = Message::to_queue(inbox, pack::properties(), body);
+            batch.push(std::mem::take(&mut self.tags), vec![message]);
+        }
+    }
+}
+
 impl DeadLetters {
     /// All were read before any is sent, so a task that dies again is not replayed again.
     pub async fn replay(self, publishing: &Connection) -> anyhow::Result<Replayed> {
         let Self { pool, mut lock, found, .. } = self;
         let mut batch = PublishBatch::new(&publishing.publisher().await?);
-        let mut counts = Replayed::default();
+        let (mut counts, mut packed) = (Replayed::default(), PackedLetters::default());
         let outcome = async {
             let mut letters = in_order(found)?.peekable();
             while let Some(letter) = letters.next() {
                 let (tag, letter) = letter?;
                 match resubmission(letter, &pool) {
-                    Ok(message) => batch.push(tag, vec![message]),
+                    Ok(Resubmission::Inbox(record)) => {
+                        if !packed.pack.has_room_for(pack::size_of(&*record)) {
+                            packed.move_to(&mut batch, &pool);
+                        }
+                        packed.pack.push(&*record);
+                        packed.tags.push(tag);
+                    }
+                    Ok(Resubmission::Intake(message)) => batch.push(vec![tag], vec![*message]),
                     Err(why) => *counts.left.entry(why).or_default() += 1,
                 }
                 if batch.is_full() || letters.peek().is_none() {
-                    let tags = batch.send().await?;
+                    packed.move_to(&mut batch, &pool);
+                    let tags = batch.send().await?.concat();
                     counts.replayed += tags.len() as u64;
                     lock.take(tags).await?;
                 }
@@ -50,7 +80,7 @@ impl DeadLetters {
     }
 }
 
-fn resubmission(letter: Finished, pool: &Name) -> Result<Message, &'static str> {
+fn resubmission(letter: Finished, pool: &Name) -> Result<Resubmission, &'static str> {
     let Finished { task, routing_key, is_partial, .. } = letter;
     if is_partial {
         return Err(PARTIAL);
@@ -72,8 +102,7 @@ fn resubmission(letter: Finished, pool: &Name) -> Result<Message, &'static str> 
         ..task
     };
     let Some(key) = routing_key else {
-        let body = Pack::single(&Inbound::from(InboundKind::Task(task)));
-        return Ok(Message::to_queue(topology::inbox(pool).name, pack::properties(), body));
+        return Ok(Resubmission::Inbox(Box::new(InboundKind::Task(task).into())));
     };
     // The original of a CC or BCC copy went to its own pool.
     let is_copy = key.parse::<Route>().is_ok_and(|route| route.pool != *pool);
@@ -88,5 +117,5 @@ fn resubmission(letter: Finished, pool: &Name) -> Result<Message, &'static str> 
     if let Some(version) = task.decoded_properties().headers.0.remove(header::PACK) {
         message.properties.headers.set(header::PACK, version);
     }
-    Ok(message)
+    Ok(Resubmission::Intake(message.into()))
 }
