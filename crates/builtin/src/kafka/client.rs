@@ -121,6 +121,8 @@ fn consumer_config(servers: &[String], options: &Options) -> ClientConfig {
     let mut defaults = vec![
         ("auto.commit.interval.ms", "200"),
         ("auto.offset.reset", "earliest"),
+        // librdkafka's own second would leave the source idle whenever its buffer had been full.
+        ("fetch.queue.backoff.ms", "10"),
         // librdkafka means to change its own default, to one that needs Kafka 4.
         ("group.protocol", "classic"),
         ("max.poll.interval.ms", "60000"),

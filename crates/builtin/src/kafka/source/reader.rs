@@ -4,6 +4,8 @@
 //! it. That stays true whoever has the partition by then, so a rebalance needs no handling: at
 //! worst the next reader submits some records again.
 
+use std::collections::BTreeMap;
+
 use futures::FutureExt;
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -36,12 +38,13 @@ pub(super) async fn run(
     {
         let batch = batch?;
         let confirmed = submitter.try_all(&batch).await;
-        for (submission, is_confirmed) in batch.iter().zip(confirmed) {
-            if !is_confirmed {
-                submitter.send_until_stored(submission).await;
-            }
-            store_offset(&consumer, source, submission);
+        let mut stored = 0;
+        for (place, _) in confirmed.iter().enumerate().filter(|(_, is_confirmed)| !**is_confirmed) {
+            store_offsets(&consumer, source, &batch[stored..place]);
+            stored = place;
+            submitter.send_until_stored(&batch[place]).await;
         }
+        store_offsets(&consumer, source, &batch[stored..]);
     }
     consumer.close().await;
     Ok(())
@@ -67,13 +70,16 @@ async fn next_batch(consumer: &Consumer, source: &KafkaSource) -> KafkaResult<Ve
     Ok(batch)
 }
 
-fn store_offset(consumer: &Consumer, source: &KafkaSource, submission: &Submission) {
-    let mut offsets = TopicPartitionList::new();
-    let next = Offset::Offset(submission.offset + 1);
-    let stored = offsets
-        .add_partition_offset(&source.topic, submission.partition, next)
-        .and_then(|()| consumer.store_offsets(&offsets));
-    if let Err(error) = stored {
+/// Stores for each partition the offset after its last record among these.
+fn store_offsets(consumer: &Consumer, source: &KafkaSource, confirmed: &[Submission]) {
+    let mut last = BTreeMap::new();
+    last.extend(confirmed.iter().map(|record| (record.partition, record.offset)));
+    let stored = last.into_iter().map(|(partition, offset)| {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&source.topic, partition, Offset::Offset(offset + 1))?;
+        consumer.store_offsets(&offsets)
+    });
+    for error in stored.filter_map(Result::err) {
         tracing::debug!(%error, "the partition has gone to another dispatcher");
     }
 }
