@@ -84,6 +84,16 @@ async fn throughput_reports_every_comparison_with_its_ratio() {
 }
 
 #[tokio::test]
+async fn interfaces_reports_each_on_small_and_large_inputs() {
+    let names = "submit-one submit submit-64kib submit-wait submit-wait-64kib exec exec-64kib \
+                 http http-64kib queue queue-64kib kafka kafka-64kib dead-list dead-replay \
+                 dead-list-64kib dead-replay-64kib drain drain-64kib \
+                 status metrics page status-usage metrics-usage";
+    let names = Vec::from_iter(names.split(' '));
+    assert_positive(&rows("interfaces --size 3", &names).await);
+}
+
+#[tokio::test]
 async fn lookup_reports_its_times_and_its_cost() {
     let names = ["find", "find-after-failover", "peak", "no-op", "1ms"];
     assert_positive(&rows("lookup --backlog 50 --time 0s --in-flight 100", &names).await);
@@ -139,6 +149,7 @@ async fn keys_reports_the_wait_behind_a_blocked_key_and_the_memory_of_many() {
         "many-peak",
         "many-rate",
         "many-restart",
+        "unique-peak",
     ];
     assert_positive(&rows("keys --backlog 50 --others 2 --keys 20", &names).await);
 }

@@ -142,9 +142,20 @@ async fn the_benchmark_reports_every_row() {
     let rows = report["rows"].as_array().unwrap();
     assert_eq!(
         rows.iter().map(|row| &row["name"]).collect::<Vec<_>>(),
-        ["throughput", "lag", "show", "one-hour", "writer-peak", "reader-peak"]
+        [
+            "throughput",
+            "lag",
+            "show",
+            "newest",
+            "scan",
+            "list",
+            "usage",
+            "one-hour",
+            "writer-peak",
+            "reader-peak"
+        ]
     );
-    assert_eq!(rows[3]["ratio"], 1.0, "{}", rows[3]);
+    assert_eq!(rows[7]["ratio"], 1.0, "{}", rows[7]);
 }
 
 /// The most memory that a process has had, in MiB.

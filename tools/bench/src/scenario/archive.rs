@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
+use serde::de::IgnoredAny;
 use tds_archive::{DomainArchive, Time};
 use tds_config::{ArchiveKind, Options};
 use tds_wire::{
@@ -87,10 +88,19 @@ async fn search(trial: &Trial, args: &Args) -> Result<Vec<Row>> {
     let (show_s, show_mb) = command(&["show", &id(args.records / 2)], 1).await?;
     let more_than_all = (args.records + 1).to_string();
     let (list_s, list_mb) = command(&["list", "--limit", &more_than_all], args.records).await?;
+    let (newest_s, _) = command(&["list", "--limit", "1"], 1).await?;
+    let (scan_s, _) = command(&["list", "--query", "status = 'failed'"], 0).await?;
+    let (usage_s, _) = command(&["usage"], 1).await?;
+    let unpack_s = store.seconds_to_unpack()?;
+    let whole = |name, seconds| Row::new(name, "s", seconds).against("reading the files", unpack_s);
     let (read, of_the_hour) = store.objects_of_hour(first_hour + args.hours / 2).await?;
     let memory = |name, mb| Row::new(name, "MB", mb).target(Target::AtMost(MEMORY_BUDGET_MB));
     Ok(vec![
         Row::new("show", "s", show_s).against("listing all", list_s).target(Target::AtMost(1.0)),
+        Row::new("newest", "s", newest_s).against("listing all", list_s),
+        whole("scan", scan_s),
+        whole("list", list_s),
+        whole("usage", usage_s),
         Row::new("one-hour", "objects read", read as f64)
             .against("that hour's objects", of_the_hour as f64)
             .target(Target::RatioAtMost(1.0)),
@@ -208,9 +218,28 @@ impl FileStore {
         }
         let seconds = began.elapsed().as_secs_f64();
         program.check()?;
-        let printed = program.lines_printed()?;
+        let output = program.output();
+        let printed = output.lines().filter(|line| line.starts_with('{')).count();
         ensure!(printed as u64 == records, "{arguments:?} printed {printed} of {records} records");
         Ok((seconds, peak))
+    }
+
+    /// The time to expand every object that a search reads, and to check each line as JSON.
+    fn seconds_to_unpack(&self) -> Result<f64> {
+        let began = Instant::now();
+        for day in fs::read_dir(self.0.path().join(ArchiveKind::Visibility.as_str()).join(DOMAIN))?
+        {
+            for file in fs::read_dir(day?.path())? {
+                let path = file?.path();
+                // A merge that the dispatcher's end cut short leaves a file with another ending.
+                if path.extension().is_some_and(|it| it == "zst") {
+                    let json = String::from_utf8(zstd::decode_all(&*fs::read(path)?)?)?;
+                    json.lines()
+                        .try_for_each(|line| serde_json::from_str(line).map(|IgnoredAny| ()))?;
+                }
+            }
+        }
+        Ok(began.elapsed().as_secs_f64())
     }
 
     /// How many objects a query for one hour reads, and how many files cover that hour.

@@ -6,6 +6,7 @@ mod flood;
 mod hostile;
 mod http;
 mod idle;
+mod interfaces;
 mod isolation;
 mod keys;
 mod limits;
@@ -42,6 +43,8 @@ pub enum Scenario {
     Throughput(throughput::Args),
     /// Submits a second over the HTTP API
     Http(http::Args),
+    /// The commands, ready-made workers, sources and status pages, on small and large inputs
+    Interfaces(interfaces::Args),
     /// The round trip of one task at a time
     Idle(idle::Args),
     /// Like noisy, while several connections publish flat out
@@ -79,6 +82,7 @@ impl Scenario {
             Self::Shapes(args) => shapes::run(broker, args).await,
             Self::Throughput(args) => throughput::run(broker, args).await,
             Self::Http(args) => http::run(broker, args).await,
+            Self::Interfaces(args) => interfaces::run(broker, args).await,
             Self::Idle(args) => idle::run(broker, args).await,
             Self::Flood(args) => flood::run(broker, args).await,
             Self::Hostile(args) => hostile::run(broker, args).await,

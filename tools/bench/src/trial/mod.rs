@@ -7,6 +7,7 @@ mod program;
 mod usage;
 
 use std::{
+    path::Path,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,11 +20,13 @@ use tds_amqp::Connection;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub(crate) use self::program::NO_INPUT;
 pub use self::{broker::BenchBroker, dispatcher::Dispatcher, program::Program, usage::Memory};
 
 /// How long a trial waits for something that should take a moment.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 const WATCH_EVERY: Duration = Duration::from_millis(200);
+const WATCH_COMMAND_EVERY: Duration = Duration::from_millis(1);
 const BACKGROUND_ENDS_WITHIN: Duration = Duration::from_secs(10);
 
 /// One trial's part of the broker, and everything that runs for it.
@@ -129,6 +132,22 @@ impl Trial {
     /// Runs `tds ARGUMENTS` here, with `config` as its configuration.
     pub fn program(&self, arguments: &[&str], config: &str) -> Result<Program> {
         Program::spawn(&self.urls, self.management.as_deref(), arguments, config)
+    }
+
+    /// Runs a command that has to end well, and gives the seconds that it took.
+    pub async fn time_command(
+        &self,
+        arguments: &[&str],
+        input: impl AsRef<Path>,
+    ) -> Result<(Program, f64)> {
+        let (management, began) = (self.management.as_deref(), Instant::now());
+        let command =
+            Program::spawn_reading(&self.urls, management, arguments, "", input.as_ref())?;
+        while command.is_running()? {
+            // The time is then right to a hundredth, and watching costs a long command nothing.
+            sleep(WATCH_COMMAND_EVERY.max(began.elapsed() / 100)).await;
+        }
+        command.check().map(|()| (command, began.elapsed().as_secs_f64()))
     }
 
     /// Fails the trial if `program` ends with an error while the returned value lives.

@@ -21,9 +21,10 @@ use super::{lock, wait_for};
 /// The shell leaves a watcher behind and becomes the program. The watcher reads a pipe that the
 /// kernel closes however this process ends, also by SIGKILL.
 const TETHER: &str = r#"exec 3<&0 </dev/null
-    directory=$1; shift
+    directory=$1 input=$2; shift 2
     { read -r _ <&3; rm -rf "$directory"; kill -KILL 0; } &
-    exec "$@" 3<&-"#;
+    exec "$@" 3<&- <"$input""#;
+pub(crate) const NO_INPUT: &str = "/dev/null";
 const LOG: &str = "output.log";
 const LAST_LINES: usize = 5;
 
@@ -47,6 +48,17 @@ impl Program {
         arguments: &[&str],
         config: &str,
     ) -> Result<Self> {
+        Self::spawn_reading(urls, management, arguments, config, NO_INPUT.as_ref())
+    }
+
+    /// The same, with a file or a named pipe as its standard input.
+    pub(super) fn spawn_reading(
+        urls: &str,
+        management: Option<&str>,
+        arguments: &[&str],
+        config: &str,
+        input: &Path,
+    ) -> Result<Self> {
         let directory = tempfile::Builder::new().prefix("tds-bench-").tempdir()?;
         let config_file = directory.path().join("tds.toml");
         fs::write(&config_file, config)?;
@@ -55,7 +67,7 @@ impl Program {
         let description = format!("tds {}", arguments.join(" "));
         let child = Command::new("/bin/sh")
             .args(["-c", TETHER, "tds-tether"])
-            .args([directory.path(), &std::env::current_exe()?])
+            .args([directory.path(), input, &std::env::current_exe()?])
             .args(arguments)
             // Not as an argument, where every user of the machine could read the password.
             .env("TDS_BROKER", urls)
