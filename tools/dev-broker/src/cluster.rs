@@ -5,7 +5,7 @@ use serde_json::Value;
 use testcontainers::ImageExt;
 
 use crate::{
-    Endpoint, Options, Result,
+    Alarm, Endpoint, Options, Result,
     cleanup::{Cleanup, TempDirectory, Workplace},
     command,
     container::Container,
@@ -99,6 +99,14 @@ impl Cluster {
             node.route(&["flush", "type", "blackhole"]).await?;
         }
         Ok(())
+    }
+
+    /// Raises or clears an alarm on one node, which blocks the publishers of all.
+    pub async fn set_alarm(&self, node: usize, alarm: Alarm, raised: bool) -> Result<()> {
+        let mut ctl = self.nodes[node].container.exec("rabbitmqctl");
+        ctl.args(alarm.ctl_arguments(raised));
+        command::run(ctl, PATIENCE).await?;
+        alarm.wait_until(raised, &self.nodes[node].endpoint).await
     }
 
     /// Waits until every node takes connections and sees all the others.

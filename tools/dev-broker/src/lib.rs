@@ -20,6 +20,7 @@
 //! | `TDS_MICROMAMBA_URL` | Where to download micromamba, if RabbitMQ must be installed and it is not on `PATH` |
 #![warn(missing_docs)]
 
+mod alarm;
 mod broker;
 mod cleanup;
 mod cluster;
@@ -40,6 +41,7 @@ mod tls;
 mod vhost;
 mod wait;
 
+pub use alarm::Alarm;
 pub use broker::Broker;
 pub use cluster::Cluster;
 pub use conda::cache_dir;
@@ -47,7 +49,7 @@ pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use options::Options;
 pub use port::Port;
-pub use private::{Alarm, PrivateBroker};
+pub use private::PrivateBroker;
 pub use proxy::Proxy;
 pub use tds_management::{Management, http_client};
 pub use tls::{Certificates, Tls};

@@ -3,7 +3,7 @@ use std::{ops::Deref, path::Path, time::Duration};
 use nix::sys::signal::Signal;
 
 use crate::{
-    Certificates, Endpoint, Error, Options, Result, Vhost,
+    Alarm, Certificates, Endpoint, Error, Options, Result, Vhost,
     cleanup::{Cleanup, TempDirectory, Workplace},
     command,
     container::Container,
@@ -12,17 +12,8 @@ use crate::{
     options::Ports,
     source::Source,
     vhost::unique_name,
-    wait::{self, PATIENCE},
+    wait::PATIENCE,
 };
-
-/// A shortage that makes RabbitMQ block publishers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Alarm {
-    /// Of memory.
-    Memory,
-    /// Of disk space.
-    Disk,
-}
 
 /// A RabbitMQ 4 on loopback that nobody else uses, so that it can be killed or blocked.
 ///
@@ -162,18 +153,8 @@ impl PrivateBroker {
     }
 
     async fn set_alarm(&mut self, alarm: Alarm, raised: bool) -> Result<()> {
-        // A limit that no machine meets, or RabbitMQ's default.
-        let (setting, impossible, default, resource) = match alarm {
-            Alarm::Memory => ("set_vm_memory_high_watermark", "0.0000001", "0.6", "memory"),
-            Alarm::Disk => ("set_disk_free_limit", "1000000000GB", "50MB", "disk space"),
-        };
-        self.ctl(&[setting, if raised { impossible } else { default }]).await?;
-        wait::until("the alarm to change", || async {
-            let failure = self.management().failure_of(&["alarms"]).await?;
-            let alarms = failure.as_ref().and_then(|failure| failure["alarms"].as_array());
-            Ok(alarms.into_iter().flatten().any(|alarm| alarm["resource"] == resource) == raised)
-        })
-        .await
+        self.ctl(&alarm.ctl_arguments(raised)).await?;
+        alarm.wait_until(raised, self).await
     }
 
     async fn signal_and_wait(&mut self, signal: Signal) -> Result<()> {

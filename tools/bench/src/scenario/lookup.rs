@@ -92,6 +92,8 @@ async fn look_up_among(trial: &Trial, backlog: usize) -> Result<Figures> {
     let slowest_ms = slowest_look_up(&acme, &pool, backlog).await?;
 
     let first_peak_mb = dispatcher.memory()?.peak;
+    // A purge is answered once the journal has all that was read before it.
+    trial.program(&["purge", &pool, "--domain", "has-no-tasks", "--yes"], "")?.finish().await?;
     // A crash loses the records of its last moment, and tasks that have none are unknown.
     tokio::time::sleep(Duration::from_secs(1)).await;
     drop(dispatcher);

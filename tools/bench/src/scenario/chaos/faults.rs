@@ -1,10 +1,17 @@
 //! The harm that a chaos run does. Each fault is over, and its victim back, when it returns.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    fs::{self, File},
+    io::Write,
+    ops::Range,
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use rand::{RngExt, rngs::StdRng, seq::SliceRandom};
+use serde::{Deserialize, Serialize};
 use tds_amqp::{ChannelPool, Connection};
 use tds_dev_broker::Alarm;
 use tds_wire::topology;
@@ -19,8 +26,9 @@ use crate::trial::wait_for;
 
 /// How long a fault waits for the moment that it aims at. Then it strikes anyway.
 const AIM_FOR: Duration = Duration::from_secs(4);
+const FILE: &str = "faults";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub(super) enum Fault {
     KillDispatcher,
     /// SIGKILL of an owner whose lanes are growing
@@ -37,13 +45,18 @@ pub(super) enum Fault {
     StopWorker,
     CutConnections,
     Alarm,
+    /// SIGKILL of every node
     KillBroker,
+    /// SIGKILL of one node of a cluster
+    KillNode,
+    /// Cuts one node off from the others, sometimes until they have given up on it
+    Partition,
     /// Really destroys tasks, to show that the ledger notices
     Sabotage,
 }
 
 /// A fault that has been injected.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct InjectedFault {
     pub(super) fault: Fault,
     pub(super) at: u64,
@@ -52,14 +65,23 @@ pub(super) struct InjectedFault {
     pub(super) on_target: bool,
 }
 
+impl InjectedFault {
+    pub(super) fn record(&self, directory: &Path) -> Result<()> {
+        let mut file = File::options().create(true).append(true).open(directory.join(FILE))?;
+        Ok(writeln!(file, "{}", serde_json::to_string(self)?)?)
+    }
+
+    pub(super) fn recorded(directory: &Path) -> Result<Vec<Self>> {
+        let lines = fs::read_to_string(directory.join(FILE))?;
+        Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
+}
+
 /// Every kind comes up early, and then the slow ones more rarely than the others.
 pub(super) fn schedule(kinds: &[Fault], count: u64, random: &mut StdRng) -> Vec<Fault> {
     let mut faults = Vec::new();
     for pass in 0.. {
-        let is_due = |kind: &&Fault| {
-            pass % 3 == 0
-                || !matches!(kind, Fault::KillBroker | Fault::Alarm | Fault::StopDispatcher)
-        };
+        let is_due = |kind: &&Fault| pass % kind.every_nth_pass() == 0;
         let from = faults.len();
         faults.extend(kinds.iter().filter(is_due));
         faults[from..].shuffle(random);
@@ -72,6 +94,24 @@ pub(super) fn schedule(kinds: &[Fault], count: u64, random: &mut StdRng) -> Vec<
 }
 
 impl Fault {
+    /// Whether a run has it unless told otherwise.
+    pub(super) fn is_usual(self, is_cluster: bool) -> bool {
+        match self {
+            Self::Sabotage => false,
+            Self::KillBroker => !is_cluster,
+            Self::KillNode | Self::Partition => is_cluster,
+            _ => true,
+        }
+    }
+
+    fn every_nth_pass(self) -> u64 {
+        match self {
+            Self::KillNode | Self::Partition => 6,
+            Self::KillBroker | Self::Alarm | Self::StopDispatcher => 3,
+            _ => 1,
+        }
+    }
+
     pub(super) async fn inject(
         self,
         processes: &mut Processes,
@@ -89,6 +129,7 @@ impl Fault {
             random.random_range(0..processes.members().count()),
         );
         let alarm = if random.random() { Alarm::Memory } else { Alarm::Disk };
+        let node = random.random_range(0..processes.broker.urls().len());
 
         let mut on_target = match self {
             Self::KillInSpill => lanes_grow(processes).await,
@@ -132,16 +173,16 @@ impl Fault {
             Self::KillWorker => processes.workers[worker].replace()?,
             Self::StopWorker => freeze(&processes.workers[worker], stop).await?,
             Self::CutConnections => {
-                processes.members().skip(member).take(1).for_each(|it| it.proxy.cut())
+                processes.members().skip(member).take(1).for_each(ProxiedProcess::cut)
             }
-            Self::Alarm => {
-                processes.broker.raise_alarm(alarm).await?;
-                sleep(stop).await;
-                processes.broker.clear_alarm(alarm).await?;
-            }
-            Self::KillBroker => {
-                processes.broker.kill().await?;
-                processes.broker.restart().await?;
+            Self::Alarm => processes.broker.alarm(node, alarm, stop).await?,
+            Self::KillBroker => processes.broker.kill().await?,
+            Self::KillNode => processes.broker.kill_node(node, stop).await?,
+            Self::Partition => {
+                processes
+                    .broker
+                    .partition(node, if is_long { stop } else { stop + long_stop })
+                    .await?
             }
             Self::Sabotage => sabotage(processes).await?,
         }

@@ -74,6 +74,21 @@ impl LedgerFile {
         let (at, client) = (now(), client as usize);
         self.write(&format!("result {id} {at} {client} {status} {}\n", output.escape_ascii()))
     }
+
+    /// `output` is the one that tds has kept, if any.
+    pub(super) fn looked_up(
+        &self,
+        task: TaskId,
+        asked: u64,
+        state: &str,
+        output: &[u8],
+    ) -> Result<()> {
+        self.write(&format!(
+            "looked-up {task} {asked} {} {state} {}\n",
+            now(),
+            output.escape_ascii()
+        ))
+    }
 }
 
 /// All that is known of one task.
@@ -82,6 +97,8 @@ pub(super) struct Entry {
     pub(super) confirmed: Option<u64>,
     pub(super) starts: Vec<u64>,
     pub(super) answers: Vec<Answer>,
+    /// When its client last got a result for it, whatever the status.
+    pub(super) last_result: u64,
     /// When its client first heard `cancelled`.
     pub(super) cancelled: Option<u64>,
     /// Whether its client heard `failed`, which is how doubt ends a task that runs at most once.
@@ -106,12 +123,26 @@ pub(super) struct Answer {
     pub(super) received: u64,
 }
 
+/// What tds said of a task at some moment between `asked` and `answered`.
+#[derive(Debug)]
+pub(super) struct LookUp {
+    pub(super) task: TaskId,
+    pub(super) asked: u64,
+    pub(super) answered: u64,
+    pub(super) state: String,
+    /// The start of the run whose output it gave.
+    pub(super) run: Option<u64>,
+}
+
 /// Follows all the files.
 pub(super) struct Ledger {
     directory: PathBuf,
     /// Each with the start of a line that is still being written.
     pages: BTreeMap<PathBuf, (BufReader<File>, String)>,
     pub(super) tasks: HashMap<TaskId, Entry>,
+    pub(super) look_ups: Vec<LookUp>,
+    /// The lines that must not be there, each with the reason.
+    pub(super) wrong_lines: Vec<String>,
     pub(super) python_starts: usize,
     answered: usize,
     cancelled: usize,
@@ -121,11 +152,13 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(directory: &Path, clients: usize) -> Self {
-        let (pages, tasks) = Default::default();
+        let (pages, tasks, look_ups, wrong_lines) = Default::default();
         Self {
             directory: directory.to_owned(),
             pages,
             tasks,
+            look_ups,
+            wrong_lines,
             python_starts: 0,
             answered: 0,
             cancelled: 0,
@@ -133,7 +166,7 @@ impl Ledger {
         }
     }
 
-    /// Catches up. Fails on a result that is not its task's or its client's, or has the wrong status.
+    /// Catches up.
     pub(super) fn read(&mut self) -> Result<&Self> {
         for file in fs::read_dir(&self.directory)? {
             let path = file?.path();
@@ -145,7 +178,9 @@ impl Ledger {
         let mut pages = std::mem::take(&mut self.pages);
         for (file, line) in pages.values_mut() {
             while file.read_line(line)? > 0 && line.ends_with('\n') {
-                self.enter(line.trim_end()).with_context(|| format!("the ledger has {line:?}"))?;
+                if let Err(error) = self.enter(line.trim_end()) {
+                    self.wrong_lines.push(format!("{error}: {line:?}"));
+                }
                 line.clear();
             }
         }
@@ -153,6 +188,7 @@ impl Ledger {
         Ok(self)
     }
 
+    /// Fails on a result that is not its task's or its client's, or has the wrong status.
     pub(super) fn enter(&mut self, line: &str) -> Result<()> {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["round", client, round] => {
@@ -169,23 +205,35 @@ impl Ledger {
             }
             ["result", task, received, client, "cancelled"] => {
                 ensure!(task.parse::<TaskId>()?.0.is_withdrawn(), "nobody cancelled that task");
-                self.answered_entry(task, client)?.cancelled.get_or_insert(received.parse()?);
+                self.answered_entry(task, received, client)?
+                    .cancelled
+                    .get_or_insert(received.parse()?);
                 self.cancelled += 1;
             }
-            ["result", task, _, client, "duplicate"] => {
+            ["result", task, received, client, "duplicate"] => {
                 ensure!(task.parse::<TaskId>()?.unique_text().is_some(), "it has no unique text");
-                self.answered_entry(task, client)?.is_duplicate = true;
+                self.answered_entry(task, received, client)?.is_duplicate = true;
             }
-            ["result", task, _, client, "failed"] => {
+            ["result", task, received, client, "failed"] => {
                 ensure!(task.parse::<TaskId>()?.0.is_at_most_once(), "a task has failed");
-                self.answered_entry(task, client)?.has_failed = true;
+                self.answered_entry(task, received, client)?.has_failed = true;
             }
             ["result", task, received, client, "completed", ran, started, ended] => {
                 ensure!(ran == task, "a task got another one's result");
-                self.answered_entry(task, client)?.answers.push(Answer {
+                self.answered_entry(task, received, client)?.answers.push(Answer {
                     started: started.parse()?,
                     ended: ended.parse()?,
                     received: received.parse()?,
+                });
+            }
+            ["looked-up", task, asked, answered, state, ref output @ ..] => {
+                ensure!(output.first().is_none_or(|ran| *ran == task), "it is another's output");
+                self.look_ups.push(LookUp {
+                    task: task.parse()?,
+                    asked: asked.parse()?,
+                    answered: answered.parse()?,
+                    state: state.to_owned(),
+                    run: output.get(1).map(|started| started.parse()).transpose()?,
                 });
             }
             _ => bail!("a task did not complete"),
@@ -198,12 +246,13 @@ impl Ledger {
     }
 
     /// The entry of a task whose result has come to that client.
-    fn answered_entry(&mut self, task: &str, client: &str) -> Result<&mut Entry> {
+    fn answered_entry(&mut self, task: &str, received: &str, client: &str) -> Result<&mut Entry> {
         let task: TaskId = task.parse()?;
         let is_own = task.0.submitter() as usize == client.parse::<usize>()?;
         ensure!(is_own, "a result went to the wrong client");
         let entry = self.tasks.entry(task).or_default();
         self.answered += usize::from(!entry.has_result());
+        entry.last_result = entry.last_result.max(received.parse()?);
         Ok(entry)
     }
 

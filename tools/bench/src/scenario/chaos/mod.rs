@@ -1,8 +1,10 @@
 //! `tds bench chaos`: clients, dispatchers and workers as processes of their own, under load and
 //! under faults, judged by a ledger that tds has no part in.
 
+mod broker;
 mod faults;
 mod ledger;
+mod look_ups;
 mod processes;
 mod roles;
 mod rounds;
@@ -12,17 +14,26 @@ mod unique;
 mod verdict;
 mod workload;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use rand::{SeedableRng, rngs::StdRng};
 use tokio::time::{Instant, sleep};
 
-use self::{faults::Fault, ledger::Ledger, processes::Processes, roles::Role};
+use self::{
+    broker::Broker,
+    faults::{Fault, InjectedFault},
+    ledger::Ledger,
+    processes::Processes,
+    roles::Role,
+    workload::Submitter,
+};
 use super::{chosen, time, up_to};
 use crate::report::Row;
-
-const ROUNDS_BEHIND: u64 = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +46,7 @@ pub struct Args {
     /// How many faults to inject
     #[arg(long, default_value_t = 20, value_parser = up_to::<u64>(100_000), value_name = "N")]
     faults: u64,
-    /// Only these kinds of fault [default: all but `sabotage`]
+    /// Only these kinds of fault [default: all that fit the broker, but for `sabotage`]
     #[arg(long, value_enum, value_delimiter = ',', value_name = "KIND")]
     only: Vec<Fault>,
     /// A rest before each round. With 6s, every repeated run can be blamed on one fault
@@ -47,6 +58,15 @@ pub struct Args {
     /// Adds a client and two workers in Python. This interpreter must have the package tds-tasks
     #[arg(long, value_name = "PROGRAM")]
     python: Option<PathBuf>,
+    /// Runs on three nodes, in Docker, and kills or cuts off one at a time instead of all
+    #[arg(long)]
+    cluster: bool,
+    /// Keeps the ledgers and every process's log in this new directory
+    #[arg(long, value_name = "DIRECTORY")]
+    keep: Option<PathBuf>,
+    /// Runs nothing, and judges the ledgers that an earlier run has kept
+    #[arg(long, value_name = "DIRECTORY", conflicts_with = "keep")]
+    judge: Option<PathBuf>,
     /// Makes this process one of the run's clients or workers.
     #[arg(long, hide = true, value_enum, requires = "ledger")]
     role: Option<Role>,
@@ -60,23 +80,37 @@ pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
         let urls = urls.context("a client or worker needs a broker")?;
         match roles::run(role, urls, directory, args.python.as_deref()).await? {}
     }
+    if let Some(directory) = &args.judge {
+        let mut ledger = Ledger::new(directory, Submitter::Python as usize + 1);
+        let verdict = ledger.read().and_then(|ledger| judge(ledger, directory));
+        return verdict.with_context(|| format!("the run in {}", directory.display()));
+    }
+    let temporary = tempfile::Builder::new().prefix("tds-chaos-").tempdir()?;
+    let directory = args.keep.as_deref().unwrap_or(temporary.path());
+    if let Some(kept) = &args.keep {
+        fs::create_dir(kept).with_context(|| format!("cannot create {}", kept.display()))?;
+    }
+    harm(args, directory).await
+}
+
+async fn harm(args: &Args, directory: &Path) -> Result<Vec<Row>> {
     tracing::info!(seed = args.seed, "starting a throwaway RabbitMQ to do harm to");
-    let mut processes = Processes::start(args.python.as_deref()).await?;
+    let broker = Broker::start(args.cluster).await?;
+    let mut processes = Processes::start(broker, directory, args.python.as_deref()).await?;
     let mut random = StdRng::seed_from_u64(args.seed);
     let kinds: Vec<Fault> = chosen(&args.only)
         .copied()
-        .filter(|kind| !args.only.is_empty() || *kind != Fault::Sabotage)
+        .filter(|kind| !args.only.is_empty() || kind.is_usual(args.cluster))
         .collect();
-    let (mut ledger, mut injected) =
-        (Ledger::new(processes.directory(), processes.clients.len()), Vec::new());
+    let mut ledger = Ledger::new(directory, processes.clients.len());
     for (round, fault) in (1..).zip(faults::schedule(&kinds, args.faults, &mut random)) {
         sleep(args.gap).await;
         processes.release_round(round, args.tasks * round / args.faults)?;
         tracing::info!(round, ?fault, results = ledger.results(), "injecting a fault");
-        injected.push(fault.inject(&mut processes, &mut ledger, &mut random).await?);
+        fault.inject(&mut processes, &mut ledger, &mut random).await?.record(directory)?;
         // Each fault is to meet a system that is at work and at most a few rounds behind, and not
         // one that the last has stopped.
-        let caught_up = args.tasks * round.saturating_sub(ROUNDS_BEHIND) / args.faults;
+        let caught_up = args.tasks * round.saturating_sub(rounds::MOST_BEHIND) / args.faults;
         let before = ledger.read()?.results().max(caught_up as usize);
         settle(&processes, &mut ledger, args, |ledger| {
             ledger.results() > before || ledger.is_complete(round)
@@ -84,8 +118,20 @@ pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
         .await?;
     }
     settle(&processes, &mut ledger, args, |ledger| ledger.is_complete(args.faults)).await?;
-    let rows = verdict::judge(&ledger, &injected)?;
-    Ok([rows, ticks::judge(processes.directory(), args.patience).await?].concat())
+    // A tick, or the second result of a task that a crash has repeated, may still be on its way.
+    let give_up = Instant::now() + args.patience;
+    loop {
+        match judge(ledger.read()?, directory) {
+            Err(_) if Instant::now() < give_up => sleep(Duration::from_secs(1)).await,
+            verdict => return verdict,
+        }
+    }
+}
+
+fn judge(ledger: &Ledger, directory: &Path) -> Result<Vec<Row>> {
+    let injected = InjectedFault::recorded(directory)?;
+    let end = injected.last().map_or(0, |fault| fault.over);
+    Ok([verdict::judge(ledger, &injected)?, ticks::judge(directory, end)?].concat())
 }
 
 async fn settle(
@@ -100,6 +146,7 @@ async fn settle(
         if ledger.results() != results {
             (results, since) = (ledger.results(), Instant::now());
         } else if since.elapsed() > args.patience {
+            verdict::check_lines(ledger)?;
             let missing = ledger.unanswered();
             bail!(
                 "seed {}: {} confirmed tasks are lost or stalled, such as {:?}: no result came for {:?}{}",

@@ -1,12 +1,17 @@
 //! The broker and the processes of a chaos run.
 
-use std::path::Path;
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
-use tds_dev_broker::{Options, PrivateBroker, Proxy};
-use tempfile::TempDir;
+use futures::future::try_join_all;
+use tds_dev_broker::Proxy;
 
 use super::{
+    broker::Broker,
     roles::{self, Role},
     rounds, workload,
 };
@@ -15,39 +20,39 @@ use crate::{
     trial::{Program, wait_for},
 };
 
-/// A process that reaches the broker through a proxy of its own, and is replaced when it dies.
+/// A process that reaches each node through a proxy of its own, and is replaced when it dies.
 pub(super) struct ProxiedProcess {
     pub(super) program: Program,
-    pub(super) proxy: Proxy,
+    proxies: Vec<Proxy>,
     management: String,
     arguments: Vec<String>,
+    /// Gets the output of each program that has played this part.
+    log: PathBuf,
 }
 
 impl ProxiedProcess {
-    async fn start(broker: &PrivateBroker, arguments: &[&str]) -> Result<Self> {
-        let proxy = Proxy::start(broker.url()).await?;
-        let management = broker.management().url();
-        let program =
-            Program::spawn(proxy.url(), Some(&management), arguments, &workload::config())?;
-        Ok(Self {
-            program,
-            proxy,
-            management,
-            arguments: arguments.iter().map(|&it| it.to_owned()).collect(),
-        })
+    fn spawn(proxies: &[Proxy], management: &str, arguments: &[String]) -> Result<Program> {
+        let urls: Vec<&str> = proxies.iter().map(Proxy::url).collect();
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        Program::spawn(&urls.join(","), Some(management), &arguments, &workload::config())
     }
 
-    /// Kills it if it still runs, and starts another.
+    /// Kills it if it still runs, and starts another, which begins at the next node.
     pub(super) fn replace(&mut self) -> Result<()> {
-        let arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
         self.program.signal(nix::sys::signal::Signal::SIGKILL)?;
-        self.program = Program::spawn(
-            self.proxy.url(),
-            Some(&self.management),
-            &arguments,
-            &workload::config(),
-        )?;
+        self.keep_output()?;
+        self.proxies.rotate_left(1);
+        self.program = Self::spawn(&self.proxies, &self.management, &self.arguments)?;
         Ok(())
+    }
+
+    pub(super) fn cut(&self) {
+        self.proxies.iter().for_each(Proxy::cut);
+    }
+
+    fn keep_output(&self) -> Result<()> {
+        let mut log = File::options().create(true).append(true).open(&self.log)?;
+        Ok(log.write_all(self.program.output().as_bytes())?)
     }
 
     /// For a dispatcher: whether the last that its log says of the pool is that it took it.
@@ -71,25 +76,33 @@ impl ProxiedProcess {
     }
 }
 
+impl Drop for ProxiedProcess {
+    fn drop(&mut self) {
+        let _ = self.keep_output();
+    }
+}
+
 pub(super) struct Processes {
     pub(super) dispatchers: Vec<ProxiedProcess>,
     pub(super) workers: Vec<ProxiedProcess>,
     pub(super) clients: Vec<ProxiedProcess>,
-    pub(super) broker: PrivateBroker,
-    directory: TempDir,
+    pub(super) broker: Broker,
+    directory: PathBuf,
 }
 
 impl Processes {
-    pub(super) async fn start(python: Option<&Path>) -> Result<Self> {
-        let broker = PrivateBroker::start(Options::default()).await?;
-        let directory = tempfile::Builder::new().prefix("tds-chaos-").tempdir()?;
+    pub(super) async fn start(
+        broker: Broker,
+        directory: &Path,
+        python: Option<&Path>,
+    ) -> Result<Self> {
+        let directory = directory.to_owned();
         let (dispatchers, workers, clients) = Default::default();
         let mut processes = Self { dispatchers, workers, clients, broker, directory };
         processes.release_round(0, 0)?;
         for _ in 0..2 {
             let dispatcher =
-                ProxiedProcess::start(&processes.broker, &["serve", "--listen", "127.0.0.1:0"])
-                    .await?;
+                processes.member("dispatcher", &["serve", "--listen", "127.0.0.1:0"]).await?;
             dispatcher.ready().await?;
             processes.dispatchers.push(dispatcher);
         }
@@ -115,16 +128,24 @@ impl Processes {
     async fn process(&self, role: Role, flags: &[&str]) -> Result<ProxiedProcess> {
         let directory =
             self.directory().to_str().context("the temporary directory is not UTF-8")?;
-        ProxiedProcess::start(
-            &self.broker,
-            &[&["bench", "chaos", "--role", &spelling(&role), "--ledger", directory], flags]
-                .concat(),
-        )
-        .await
+        let role = spelling(&role);
+        let arguments = [&["bench", "chaos", "--role", &role, "--ledger", directory], flags];
+        self.member(&role, &arguments.concat()).await
+    }
+
+    async fn member(&self, name: &str, arguments: &[&str]) -> Result<ProxiedProcess> {
+        let (number, urls) = (self.members().count(), self.broker.urls());
+        let mut proxies = try_join_all(urls.iter().map(|url| Proxy::start(url))).await?;
+        proxies.rotate_left(number % urls.len());
+        let management = self.broker.management().url();
+        let arguments: Vec<String> = arguments.iter().map(|&it| it.to_owned()).collect();
+        let program = ProxiedProcess::spawn(&proxies, &management, &arguments)?;
+        let log = self.directory.join(format!("{name}-{number}.log"));
+        Ok(ProxiedProcess { program, proxies, management, arguments, log })
     }
 
     pub(super) fn directory(&self) -> &Path {
-        self.directory.path()
+        &self.directory
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &ProxiedProcess> {

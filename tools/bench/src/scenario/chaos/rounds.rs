@@ -4,6 +4,8 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
+/// How many rounds the system may be behind when a fault strikes.
+pub(super) const MOST_BEHIND: u64 = 4;
 const RELEASED: &str = "released";
 
 pub(super) fn release(directory: &Path, round: u64, no_ops: u64) -> Result<()> {

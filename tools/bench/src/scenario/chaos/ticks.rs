@@ -5,14 +5,11 @@ use std::{
     fs::{self, File},
     io::Write,
     path::Path,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use tds_worker::Worker;
-use tokio::time::{Instant, sleep};
 
-use super::ledger::now;
 use crate::report::Row;
 
 const SECOND: u64 = 1_000_000;
@@ -37,16 +34,9 @@ pub(super) fn handle(worker: Worker, directory: &Path) -> Worker {
     })
 }
 
-/// Waits for a tick after the last fault, and for those that are late.
-pub(super) async fn judge(directory: &Path, patience: Duration) -> Result<Vec<Row>> {
-    let (end, give_up) = (now() / SECOND, Instant::now() + patience);
-    loop {
-        let lines = fs::read_to_string(directory.join(FILE)).unwrap_or_default();
-        match rows(&lines, end) {
-            Err(_) if Instant::now() < give_up => sleep(Duration::from_millis(200)).await,
-            verdict => return verdict,
-        }
-    }
+/// Fails unless there was a tick after `end`, the moment at which the last fault was over.
+pub(super) fn judge(directory: &Path, end: u64) -> Result<Vec<Row>> {
+    rows(&fs::read_to_string(directory.join(FILE)).unwrap_or_default(), end / SECOND)
 }
 
 /// After an outage only the latest missed tick runs. An outage is longer than two seconds, so a

@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::{
     faults::{Fault, InjectedFault},
     ledger::{Answer, Entry, Ledger},
-    terms, unique,
+    look_ups, terms, unique,
     workload::{BURST, Kind, MAX_RUNNING, RATE, Submitter},
 };
 use crate::report::{Row, Target};
@@ -14,8 +14,11 @@ const SECOND: u64 = 1_000_000;
 /// What a dead owner forwarded can start until it expires, and its repeat is no later crash's fault.
 const ORPHANS_START_WITHIN: u64 = 5 * SECOND;
 
-/// Fails if a limit was exceeded, or a cancel or purge undone.
+/// Fails if a task was lost or ended wrongly, a limit exceeded, or a cancel or purge undone.
 pub(super) fn judge(ledger: &Ledger, strikes: &[InjectedFault]) -> Result<Vec<Row>> {
+    check_lines(ledger)?;
+    let lost = ledger.unanswered();
+    ensure!(lost.is_empty(), "{} tasks have no result, such as {:?}", lost.len(), lost[0]);
     let running = most_at_once(&runs(ledger, Kind::Serial));
     ensure!(
         running <= MAX_RUNNING,
@@ -34,7 +37,8 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[InjectedFault]) -> Result<Vec<Ro
         );
     }
 
-    let of_terms = [terms::judge(ledger)?, unique::judge(ledger)?].concat();
+    let of_terms =
+        [terms::judge(ledger)?, unique::judge(ledger)?, look_ups::judge(ledger)?].concat();
 
     let tasks = || ledger.tasks.values();
     let extra = |count: usize| count.saturating_sub(1);
@@ -56,7 +60,7 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[InjectedFault]) -> Result<Vec<Ro
             aimed.clone().filter(|it| it.on_target).count() as f64,
         )
         .against("aimed", aimed.count() as f64),
-        count("lost", ledger.unanswered().len()).target(Target::AtMost(0.0)),
+        count("lost", lost.len()).target(Target::AtMost(0.0)),
         count("cancelled", cancelled(Kind::Cancelled)),
         count("purged", cancelled(Kind::Purged)),
         count("revived", revived().count())
@@ -90,6 +94,13 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[InjectedFault]) -> Result<Vec<Ro
         .chain(of_terms)
         .chain(of_python.into_iter().filter(|_| from_python > 0))
         .collect())
+}
+
+pub(super) fn check_lines(ledger: &Ledger) -> Result<()> {
+    if let Some(line) = ledger.wrong_lines.first() {
+        bail!("{} lines of the ledger are wrong, such as: {line}", ledger.wrong_lines.len());
+    }
+    Ok(())
 }
 
 /// Whether it was known to be cancelled or purged before it could first be forwarded.

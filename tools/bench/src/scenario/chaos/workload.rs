@@ -129,7 +129,8 @@ impl Kind {
     pub(super) fn count(self, rounds: u64, no_ops: u64) -> u64 {
         match self {
             Self::Packed => no_ops - Self::Plain.count(rounds, no_ops),
-            Self::Plain | Self::Python => no_ops / 25,
+            // These cost the broker a message each.
+            Self::Plain | Self::Python => (no_ops / 25).min(60 * rounds),
             Self::Serial | Self::Metered | Self::Keyed => 25 * rounds,
             Self::Delayed | Self::Flaky | Self::Costly => 10 * rounds,
             Self::Paced | Self::Once | Self::PlainOnce | Self::PythonOnce => 20 * rounds,
@@ -221,6 +222,7 @@ impl TaskId {
             unique: self.unique_text().map(|text| text.to_string()),
             unique_for: (self.0 == Kind::Unique).then_some(Duration::from_hours(24)),
             debounce: (self.0 == Kind::Debounced).then_some(Duration::from_millis(300)),
+            keep_output: self.is_flaky().then_some(true),
             ..TaskOptions::default()
         }
     }
@@ -228,6 +230,11 @@ impl TaskId {
     /// Whether its first attempt asks for a retry, and does not count as a start.
     pub(super) fn is_flaky(self) -> bool {
         self.0 == Kind::Flaky || (self.0 == Kind::Keyed && self.1.is_multiple_of(5))
+    }
+
+    /// Those of the first round stay in their delay tier, where sabotage looks for them.
+    pub(super) fn may_start_early(self) -> bool {
+        self.1 >= self.0.count(1, 0)
     }
 
     /// The units that its worker reports.

@@ -1,5 +1,6 @@
 //! The clients and workers of a chaos run, each in a process of its own.
 
+mod finder;
 pub(super) mod python;
 mod withdrawals;
 
@@ -18,7 +19,7 @@ use tds_wire::{
 use tds_worker::{Failure, Worker};
 use tokio::time::sleep;
 
-use self::withdrawals::Withdrawer;
+use self::{finder::Finder, withdrawals::Withdrawer};
 use super::{
     ledger::{LedgerFile, now},
     rounds::released,
@@ -112,8 +113,11 @@ async fn submit_rounds(
 
 async fn sdk_client(urls: &str, directory: &Path, page: &LedgerFile) -> Result<Infallible> {
     let client = connect_sdk(urls, "sdk").await?;
-    let submit = async |tasks: &[TaskId]| submit_all(&client, tasks).await;
+    let finder = Finder::new(&client, page);
+    let submit =
+        async |tasks: &[TaskId]| submit_all(&client, tasks).await.map(|()| finder.add(tasks));
     tokio::select! {
+        ended = finder.run() => ended,
         ended = submit_rounds(Submitter::Sdk, directory, page, submit) => ended,
         ended = receive(&client, Submitter::Sdk, page) => ended,
     }
@@ -121,8 +125,10 @@ async fn sdk_client(urls: &str, directory: &Path, page: &LedgerFile) -> Result<I
 
 async fn withdrawer(urls: &str, directory: &Path, page: &LedgerFile) -> Result<Infallible> {
     let client = &connect_sdk(urls, "withdrawer").await?;
-    let withdrawer = Withdrawer { urls, client, page };
+    let finder = &Finder::new(client, page);
+    let withdrawer = Withdrawer { urls, client, finder, page };
     tokio::select! {
+        ended = finder.run() => ended,
         ended = withdrawer.play(directory) => ended,
         ended = receive(client, Submitter::Withdrawer, page) => ended,
     }

@@ -11,11 +11,11 @@ use futures::{FutureExt, future::try_join_all};
 use tds_client::Client;
 use tokio::time::sleep;
 
-use super::{persist, submit_all};
+use super::{finder::Finder, persist, submit_all};
 use crate::{
     scenario::chaos::{
         ledger::LedgerFile,
-        rounds::released,
+        rounds::{MOST_BEHIND, released},
         workload::{Kind, Submitter, TaskId, WITHDRAWN},
     },
     trial::Program,
@@ -29,15 +29,17 @@ const FRESH: usize = 5;
 pub(super) struct Withdrawer<'a> {
     pub(super) urls: &'a str,
     pub(super) client: &'a Client,
+    pub(super) finder: &'a Finder<'a>,
     pub(super) page: &'a LedgerFile,
 }
 
 impl Withdrawer<'_> {
-    /// Plays each round as it is released.
+    /// Plays each round as it is released, but for those that outages have left far behind.
     pub(super) async fn play(&self, directory: &Path) -> Result<Infallible> {
         let mut done = 0;
         loop {
             while done < released(directory)?.0 {
+                done = done.max(released(directory)?.0.saturating_sub(MOST_BEHIND));
                 // They take turns to go first, since a fault aims at the round's first ending.
                 let mut both = [self.cancel(done).boxed_local(), self.purge(done).boxed_local()];
                 both.rotate_left(usize::from(done % 3 == 2));
@@ -95,6 +97,7 @@ impl Withdrawer<'_> {
 
     async fn submit(&self, tasks: &[TaskId]) -> Result<()> {
         persist(async || submit_all(self.client, tasks).await).await?;
+        self.finder.add(tasks);
         self.page.confirmed(tasks)
     }
 
