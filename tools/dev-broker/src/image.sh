@@ -34,5 +34,6 @@ tar -c --exclude=perl5 --exclude='*.a' -C root . -C / "${prefix#/}/lib" | docker
   --change 'ENV RABBITMQ_CONFIG_FILES=/etc/rabbitmq/conf.d' \
   --change 'ENV RABBITMQ_ENABLED_PLUGINS_FILE=/etc/rabbitmq/enabled_plugins' \
   --change 'ENV RABBITMQ_LOG_BASE=/var/log/rabbitmq RABBITMQ_MNESIA_BASE=/var/lib/rabbitmq/mnesia' \
+  --change 'VOLUME /var/lib/rabbitmq' \
   --change 'CMD ["rabbitmq-server"]' \
   - "$tag"

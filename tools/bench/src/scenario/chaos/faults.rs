@@ -106,8 +106,11 @@ impl Fault {
 
     fn every_nth_pass(self) -> u64 {
         match self {
-            Self::KillNode | Self::Partition => 6,
-            Self::KillBroker | Self::Alarm | Self::StopDispatcher => 3,
+            Self::KillNode | Self::Partition | Self::Alarm => 6,
+            Self::KillBroker | Self::StopDispatcher => 3,
+            Self::KillInSpill | Self::KillInRewrite | Self::KillInHandOver | Self::KillInCancel => {
+                2
+            }
             _ => 1,
         }
     }

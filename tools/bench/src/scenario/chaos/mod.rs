@@ -22,7 +22,11 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use rand::{SeedableRng, rngs::StdRng};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::ctrl_c,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
 
 use self::{
     broker::Broker,
@@ -46,10 +50,13 @@ pub struct Args {
     /// How many faults to inject
     #[arg(long, default_value_t = 20, value_parser = up_to::<u64>(100_000), value_name = "N")]
     faults: u64,
+    /// How many times the tasks with limits, keys, costs, cancels and purges are sent [default: once for each fault]
+    #[arg(long, value_parser = up_to::<u64>(100_000), value_name = "N")]
+    rounds: Option<u64>,
     /// Only these kinds of fault [default: all that fit the broker, but for `sabotage`]
     #[arg(long, value_enum, value_delimiter = ',', value_name = "KIND")]
     only: Vec<Fault>,
-    /// A rest before each round. With 6s, every repeated run can be blamed on one fault
+    /// A rest before each fault. With 6s, every repeated run can be blamed on one fault
     #[arg(long, default_value = "0s", value_parser = time, value_name = "TIME")]
     gap: Duration,
     /// How long results may stop before the run fails
@@ -96,28 +103,38 @@ pub(super) async fn run(urls: Option<&str>, args: &Args) -> Result<Vec<Row>> {
 async fn harm(args: &Args, directory: &Path) -> Result<Vec<Row>> {
     tracing::info!(seed = args.seed, "starting a throwaway RabbitMQ to do harm to");
     let broker = Broker::start(args.cluster).await?;
-    let mut processes = Processes::start(broker, directory, args.python.as_deref()).await?;
+    let config = workload::config(args.tasks / args.faults);
+    let mut processes = Processes::start(broker, config, directory, args.python.as_deref()).await?;
     let mut random = StdRng::seed_from_u64(args.seed);
     let kinds: Vec<Fault> = chosen(&args.only)
         .copied()
         .filter(|kind| !args.only.is_empty() || kind.is_usual(args.cluster))
         .collect();
     let mut ledger = Ledger::new(directory, processes.clients.len());
-    for (round, fault) in (1..).zip(faults::schedule(&kinds, args.faults, &mut random)) {
+    let (enough, rounds) = (first_ctrl_c(), args.rounds.unwrap_or(args.faults));
+    let (mut round, mut no_ops) = (0, 0);
+    for (number, fault) in (1..).zip(faults::schedule(&kinds, args.faults, &mut random)) {
+        if enough.is_cancelled() {
+            // Clients report only rounds, so a last one shows that they have sent everything.
+            round += 1;
+            processes.release_round(round, no_ops + args.tasks / args.faults)?;
+            break;
+        }
         sleep(args.gap).await;
-        processes.release_round(round, args.tasks * round / args.faults)?;
-        tracing::info!(round, ?fault, results = ledger.results(), "injecting a fault");
+        (round, no_ops) = (rounds * number / args.faults, args.tasks * number / args.faults);
+        processes.release_round(round, no_ops)?;
+        tracing::info!(number, ?fault, results = ledger.results(), "injecting a fault");
         fault.inject(&mut processes, &mut ledger, &mut random).await?.record(directory)?;
-        // Each fault is to meet a system that is at work and at most a few rounds behind, and not
-        // one that the last has stopped.
-        let caught_up = args.tasks * round.saturating_sub(rounds::MOST_BEHIND) / args.faults;
+        // Each fault is to meet a system that is at work and not far behind, and not one that the
+        // last has stopped.
+        let caught_up = args.tasks * number.saturating_sub(rounds::MOST_BEHIND) / args.faults;
         let before = ledger.read()?.results().max(caught_up as usize);
         settle(&processes, &mut ledger, args, |ledger| {
             ledger.results() > before || ledger.is_complete(round)
         })
         .await?;
     }
-    settle(&processes, &mut ledger, args, |ledger| ledger.is_complete(args.faults)).await?;
+    settle(&processes, &mut ledger, args, |ledger| ledger.is_complete(round)).await?;
     // A tick, or the second result of a task that a crash has repeated, may still be on its way.
     let give_up = Instant::now() + args.patience;
     loop {
@@ -126,6 +143,19 @@ async fn harm(args: &Args, directory: &Path) -> Result<Vec<Row>> {
             verdict => return verdict,
         }
     }
+}
+
+/// The first Ctrl-C only ends the faults, so that a long run is still judged.
+fn first_ctrl_c() -> CancellationToken {
+    let enough = CancellationToken::new();
+    let trigger = enough.clone();
+    tokio::spawn(async move {
+        ctrl_c().await?;
+        tracing::info!("waiting for the last results; a second Ctrl-C gives up");
+        trigger.cancel();
+        ctrl_c().await.map(|()| std::process::exit(1))
+    });
+    enough
 }
 
 fn judge(ledger: &Ledger, directory: &Path) -> Result<Vec<Row>> {

@@ -24,25 +24,32 @@ use crate::{
 pub(super) struct ProxiedProcess {
     pub(super) program: Program,
     proxies: Vec<Proxy>,
-    management: String,
-    arguments: Vec<String>,
+    launch: Launch,
     /// Gets the output of each program that has played this part.
     log: PathBuf,
 }
 
-impl ProxiedProcess {
-    fn spawn(proxies: &[Proxy], management: &str, arguments: &[String]) -> Result<Program> {
-        let urls: Vec<&str> = proxies.iter().map(Proxy::url).collect();
-        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-        Program::spawn(&urls.join(","), Some(management), &arguments, &workload::config())
-    }
+struct Launch {
+    management: String,
+    arguments: Vec<String>,
+    config: String,
+}
 
+impl Launch {
+    fn spawn(&self, proxies: &[Proxy]) -> Result<Program> {
+        let urls: Vec<&str> = proxies.iter().map(Proxy::url).collect();
+        let arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
+        Program::spawn(&urls.join(","), Some(&self.management), &arguments, &self.config)
+    }
+}
+
+impl ProxiedProcess {
     /// Kills it if it still runs, and starts another, which begins at the next node.
     pub(super) fn replace(&mut self) -> Result<()> {
         self.program.signal(nix::sys::signal::Signal::SIGKILL)?;
         self.keep_output()?;
         self.proxies.rotate_left(1);
-        self.program = Self::spawn(&self.proxies, &self.management, &self.arguments)?;
+        self.program = self.launch.spawn(&self.proxies)?;
         Ok(())
     }
 
@@ -87,18 +94,20 @@ pub(super) struct Processes {
     pub(super) workers: Vec<ProxiedProcess>,
     pub(super) clients: Vec<ProxiedProcess>,
     pub(super) broker: Broker,
+    config: String,
     directory: PathBuf,
 }
 
 impl Processes {
     pub(super) async fn start(
         broker: Broker,
+        config: String,
         directory: &Path,
         python: Option<&Path>,
     ) -> Result<Self> {
         let directory = directory.to_owned();
         let (dispatchers, workers, clients) = Default::default();
-        let mut processes = Self { dispatchers, workers, clients, broker, directory };
+        let mut processes = Self { dispatchers, workers, clients, broker, config, directory };
         processes.release_round(0, 0)?;
         for _ in 0..2 {
             let dispatcher =
@@ -137,11 +146,14 @@ impl Processes {
         let (number, urls) = (self.members().count(), self.broker.urls());
         let mut proxies = try_join_all(urls.iter().map(|url| Proxy::start(url))).await?;
         proxies.rotate_left(number % urls.len());
-        let management = self.broker.management().url();
-        let arguments: Vec<String> = arguments.iter().map(|&it| it.to_owned()).collect();
-        let program = ProxiedProcess::spawn(&proxies, &management, &arguments)?;
+        let launch = Launch {
+            management: self.broker.management().url(),
+            arguments: arguments.iter().map(|&it| it.to_owned()).collect(),
+            config: self.config.clone(),
+        };
+        let program = launch.spawn(&proxies)?;
         let log = self.directory.join(format!("{name}-{number}.log"));
-        Ok(ProxiedProcess { program, proxies, management, arguments, log })
+        Ok(ProxiedProcess { program, proxies, launch, log })
     }
 
     pub(super) fn directory(&self) -> &Path {

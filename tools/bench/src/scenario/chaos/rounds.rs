@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
-/// How many rounds the system may be behind when a fault strikes.
+/// The system may be this many releases behind when a fault strikes.
 pub(super) const MOST_BEHIND: u64 = 4;
 const RELEASED: &str = "released";
 

@@ -30,13 +30,15 @@ const DECLARED_COST: f64 = 10.0;
 /// It takes longer to pay off than a pool takes to change owner, so a crash that forgave it would show.
 const DEAR_COST: f64 = 5.0 * UNITS_PER_SECOND;
 
-pub(super) fn config() -> String {
+/// `no_ops` are released with each fault.
+pub(super) fn config(no_ops: u64) -> String {
+    let in_memory = (no_ops / 3).clamp(400, 100_000);
     format!(
         "[defaults]
          retry = {{ count = 100, backoff = 'fixed', delay = '300ms' }}
          max_interruptions = 1000
          [pools.{BULK}]
-         max_in_memory = 400
+         max_in_memory = {in_memory}
          [pools.{BULK}.domains.keyed]
          max_running_per_key = 1
          [pools.{BULK}.domains.costly]

@@ -12,7 +12,7 @@ use crate::scenario::chaos::{
     workload::TaskId,
 };
 
-const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(250);
 /// Most questions are about one of this many latest tasks, which are likely to be under way.
 const LATEST: usize = 40;
 
