@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use lapin::BasicProperties;
+use tds_amqp::Connection;
 use tds_client::{Client, Request};
 use tds_dev_broker::{Alarm, Options, PrivateBroker};
+use tds_wire::topology;
 
 use super::load::Load;
 use crate::support::{
@@ -111,6 +113,36 @@ async fn a_queue_with_no_leader_costs_one_reconnect_and_then_stops_only_its_pool
     while !owed.is_empty() {
         owed.remove(&client.result().await.id);
     }
+}
+
+/// RabbitMQ leaves a queue so if it dies between recording it and starting it.
+#[tokio::test]
+async fn a_lane_that_never_had_a_leader_is_replaced_and_one_with_tasks_is_kept() {
+    const AS_IF_NEVER_STARTED: &str = "(fun(P) -> ok = ra:force_delete_server(quorum_queues, P), \
+        rabbit_quorum_queue:recover(unused, [Q]), ok end)";
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let mut client = system.client("web").await;
+    let connection = Connection::open(&system.url().parse().unwrap(), "lanes").await.unwrap();
+    let channel = connection.channel().await.unwrap();
+    for pool in ["stuck", "sound"] {
+        channel.declare_exchange(&topology::lane_mark(pool, 2)).await.unwrap();
+        channel.declare(&topology::lane(pool, 2)).await.unwrap();
+    }
+    client.amqp.publish("", "tds.lane.sound.2", BasicProperties::default(), b"").await.unwrap();
+    client.amqp.await_depth("tds.lane.sound.2", 1).await;
+    control(&mut broker, AS_IF_NEVER_STARTED, "tds.lane.stuck.2").await;
+
+    let dispatcher = system.serve(POOLS).await;
+    dispatcher.takes("stuck").await;
+    let ids = client.submit_many(naps("acme.stuck.default", 300, 0)).await;
+    let _worker = system.worker("stuck", 16).await.echo();
+    client.results(ids.len()).await;
+    dispatcher.takes("sound").await;
+    let log = dispatcher.log();
+    let deleted = Vec::from_iter(log.lines().filter(|line| line.contains("was cut short")));
+    assert!(matches!(deleted[..], [line] if line.contains("tds.lane.stuck.2")), "{log}");
+    assert!(!channel.has_exchange("tds.declaring.sound.2").await.unwrap());
 }
 
 #[tokio::test]

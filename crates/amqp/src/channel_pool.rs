@@ -95,6 +95,14 @@ impl ChannelPool {
         self.call(|channel| async move { channel.declare_exchange(exchange).await }).await
     }
 
+    pub async fn has_exchange(&self, exchange: &str) -> Result<bool> {
+        self.call(|channel| async move { channel.has_exchange(exchange).await }).await
+    }
+
+    pub async fn delete_exchange(&self, exchange: &str) -> Result<()> {
+        self.call(|channel| async move { channel.delete_exchange(exchange).await }).await
+    }
+
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result<()> {
         self.call(|channel| async move { channel.bind(queue, exchange, key).await }).await
     }

@@ -300,6 +300,11 @@ pub fn lane(pool: &str, number: usize) -> Queue {
     Queue::quorum(format!("tds.lane.{pool}.{number}"))
 }
 
+/// Carries nothing. It exists from before that lane is declared until the broker has answered.
+pub fn lane_mark(pool: &str, number: usize) -> Exchange {
+    fanout(format!("tds.declaring.{pool}.{number}"))
+}
+
 /// Results and dead letters that an owner has not yet sent.
 pub fn endings(pool: &str) -> Queue {
     Queue::quorum(format!("tds.endings.{pool}"))

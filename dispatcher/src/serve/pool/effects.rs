@@ -191,9 +191,9 @@ impl Effects {
                 });
             }
             Output::DeclareLane(number) => {
-                let lane = topology::lane(&self.pool, number);
-                self.arrivals.meanwhile(self.broker.declarations.declare(&lane)).await?;
-                self.note_new_queues(vec![lane.name]);
+                let adding = super::lanes::add(&self.broker.declarations, &self.pool, number);
+                let lane = self.arrivals.meanwhile(adding).await?;
+                self.note_new_queues(vec![lane]);
             }
             Output::BindIntake { diverted } => {
                 let (broker, pool) = (self.broker.clone(), self.pool.clone());

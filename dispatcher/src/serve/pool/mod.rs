@@ -5,6 +5,7 @@
 mod compression;
 mod effects;
 mod journal;
+mod lanes;
 mod mailbox;
 mod owner_loop;
 mod schedules;
@@ -243,7 +244,7 @@ impl PoolTask {
         queues.append(&mut retired);
         let found = DeclaredQueues {
             missing: self.declare(queues).await?,
-            lanes: self.count_lanes().await?,
+            lanes: lanes::count(&self.broker.declarations, &self.pool).await?,
         };
         let (pool, broker, channel) = (&self.pool, &self.broker, &journal.channel);
         let effects =
@@ -278,16 +279,6 @@ impl PoolTask {
         let missing = try_join_all(queues.iter().map(ensure)).await?;
         let both = queues.into_iter().zip(missing);
         Ok(both.filter_map(|(queue, was_missing)| was_missing.then_some(queue.name)).collect())
-    }
-
-    async fn count_lanes(&self) -> amqp::Result<usize> {
-        for number in FIRST_LANES..MAX_LANES {
-            let lane = topology::lane(&self.pool, number);
-            if self.broker.declarations.probe(&lane.name).await?.is_none() {
-                return Ok(number);
-            }
-        }
-        Ok(MAX_LANES)
     }
 }
 

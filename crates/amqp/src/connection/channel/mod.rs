@@ -33,6 +33,20 @@ impl Channel {
         in_time("declaring an exchange", call).await
     }
 
+    /// If the answer is no, the broker has closed the channel.
+    pub async fn has_exchange(&self, exchange: &str) -> Result<bool> {
+        let call = self.inner.exchange_declare(
+            short_string("exchange name", exchange)?,
+            ExchangeKind::Fanout,
+            ExchangeDeclareOptions { passive: true, ..Default::default() },
+            FieldTable::default(),
+        );
+        match in_time("looking for an exchange", call).await {
+            Err(Error::NotFound(_)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
     pub async fn declare(&self, queue: &Queue) -> Result<QueueState> {
         self.connection.check_declarable(queue).await?;
         self.declare_unchecked(queue).await
