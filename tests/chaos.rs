@@ -24,7 +24,7 @@ async fn one_fault_of_each_kind_loses_no_task_and_breaks_no_limit_or_cancel() {
     assert_eq!((figure("faults"), figure("lost")), (11.0, 0.0));
     assert!(figure("cancelled") > 0.0 && figure("purged") > 0.0, "{report}");
     assert!(figure("confirmed") > 15_000.0 && figure("most-running") == 2.0, "{report}");
-    assert!(figure("ticks") > 1.0, "{report}");
+    assert!(figure("ticks") > 1.0 && figure("found") > 0.0, "{report}");
     assert_eq!(figure("keyed"), 11.0 * 45.0);
     let once = rows.iter().find(|row| row["name"] == "in-doubt").unwrap()["baseline"].as_f64();
     assert!(Some(figure("in-doubt")) < once, "no at-most-once task completed: {report}");

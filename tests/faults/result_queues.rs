@@ -37,6 +37,7 @@ async fn a_result_queue_that_is_gone_unread_or_full_holds_up_no_other_client() {
 async fn a_drain_keeps_the_results_that_a_full_queue_refuses_and_moves_each_task_once() {
     let system = System::new().await;
     let mut dispatcher = system.serve("[pools.jobs]").await;
+    dispatcher.takes("jobs").await;
     dispatcher.terminate().await.success();
     let full = PlainClient::with_queue(system.url(), "tds.results.full").await;
     let limit = [("x-max-length", 2.into()), ("x-overflow", text("reject-publish"))];

@@ -46,9 +46,10 @@ async fn a_heartbeats_checkpoint_outlives_its_dispatcher_and_its_worker() {
     let (export, other) = (worker.next().await, worker.next().await);
     export.reply(saving("heartbeat", "page 7")).await;
     export.heartbeat().await;
-    // Its result is sent only once the outcomes before it are in the journal.
+    // Its result shows that the outcomes before it have been read.
     other.complete("").await;
     client.result_of("other").await;
+    system.await_journal("jobs").await;
     dispatcher.kill().await;
     worker.die().await;
     dispatcher.restart().await;

@@ -8,7 +8,7 @@ use tds_wire::{
 };
 
 use super::*;
-use crate::support::{Dispatcher, Starts, naps, tools::fake_clock};
+use crate::support::{Dispatcher, Metrics, Starts, naps, tools::fake_clock};
 
 /// Completes every task up to one that is submitted last, and returns the ids of those that ran.
 async fn run_the_rest(system: &System) -> Vec<String> {
@@ -91,7 +91,8 @@ async fn setting_the_clock_disturbs_no_timeout_limit_or_delay_even_across_a_rest
         let submitted = Instant::now();
         client.submit(Task::new("late.jobs.default", "0").header("tds-delay-ms", 4000)).await;
         client.submit_many(naps("limited.jobs.default", 20, 0)).await;
-        await_counts(&system, &[("delayed", 1), ("unread", 0)]).await;
+        // The delayed task was read before those, and may be due by now.
+        Metrics::reach(&[&dispatcher], &[("tds_arrived_total domain=limited", 20)]).await;
 
         std::fs::rename(system.write("next", format!("{step:+}\n")), clock).unwrap();
         dispatcher.wait_for_log("the system clock was set").await;

@@ -23,6 +23,10 @@ async fn tasks_and_outputs_are_found_after_a_hand_over_and_after_a_crash() {
             Request::raw("jobs", vec![number; 3 << 20]).id(number.to_string()).keep_output();
         within_deadline("a result", other.submit(large).await.unwrap().result()).await.unwrap();
     }
+    // A dispatcher that leaves waits only a second for its records, so they are read back first.
+    for id in ["0", "1", "2"] {
+        other.task("jobs", id).unwrap().result().await.unwrap();
+    }
     dispatcher.terminate().await;
     for is_crash in [false, true] {
         dispatcher.restart().await;

@@ -347,14 +347,15 @@ async fn the_exchange_is_declared_only_when_no_dispatcher_of_the_first_release_i
     };
     // The new dispatcher greets every second, and once more for the old one.
     let mut greetings_of_the_new = 0;
-    let old = eventually("four seconds of both", async || {
+    let _dispatcher = Dispatcher::spawn(system.command(&["serve"]), POOL);
+    eventually("four seconds of both", async || {
         greet(false).await;
         while let Some(greeting) = amqp.get("greetings").await {
             greetings_of_the_new += usize::from(greeting.text().contains("reads_mixed"));
         }
         greetings_of_the_new >= 5
-    });
-    let (_dispatcher, ()) = tokio::join!(system.serve(POOL), old);
+    })
+    .await;
     assert!(!has_exchange(&system).await);
     greet(true).await;
     eventually("the exchange", async || has_exchange(&system).await).await;

@@ -99,6 +99,12 @@ impl System {
         futures::future::join_all((0..count).map(|_| self.serve(config))).await
     }
 
+    /// Waits until a crash can undo nothing that the pool's owner has read. A result does not show
+    /// that, as it is sent before the journal is written. A purge is answered only afterwards.
+    pub(crate) async fn await_journal(&self, pool: &str) {
+        self.run(&["purge", pool, "--domain", "has-no-tasks", "--yes"]).await.success();
+    }
+
     /// A plain client with the result queue `tds.results.<name>`.
     pub(crate) async fn client(&self, name: &str) -> PlainClient {
         PlainClient::connect(self.url(), name).await

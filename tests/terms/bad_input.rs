@@ -88,7 +88,9 @@ async fn a_flood_of_blocked_and_held_keys_leaves_room_for_another_domains() {
         .await;
     }
     eventually("the flood to use up its share", async || {
-        let status = system.run(&["status", "work", "--json"]).await.json();
+        // A dispatcher that is this busy may not answer in time.
+        let printed = system.run(&["status", "work", "--json"]).await.stdout;
+        let status: Value = serde_json::from_str(&printed).unwrap_or_default();
         let flood = &status["pools"][0]["domains"][0]["backlog"];
         println!("{flood}");
         flood["keys"]["blocked"].as_u64() > Some(39_000) && flood["runnable"] == 0

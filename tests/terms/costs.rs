@@ -91,6 +91,7 @@ async fn a_domains_debt_holds_only_itself_wants_no_slots_and_outlasts_sigkill_an
     Metrics::reach(&[&dispatcher], &signals).await;
     let status = system.run(&["status"]).await;
     ["its cost_limit", "COST LIMIT"].iter().for_each(|part| assert_says(status.success(), part));
+    system.await_journal("work").await;
 
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         restart(&mut dispatcher, signal).await;

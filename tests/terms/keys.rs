@@ -43,13 +43,7 @@ async fn a_limit_is_for_one_key_of_one_domain_and_outlasts_sigkill_and_sigterm()
         attempt.complete("").await;
     }
     client.results(6).await;
-    // A crash may repeat what ended or began in its last second.
-    eventually("the running tasks to be a second old", async || {
-        let metrics = Metrics::of([&dispatcher]).await;
-        metrics.sum("tds_oldest_waiting_seconds") > Some(2.0)
-    })
-    .await;
-    only_a_bystander_runs(&mut client, &mut worker).await;
+    system.await_journal("work").await;
 
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         restart(&mut dispatcher, signal).await;

@@ -79,7 +79,8 @@ async fn await_reason(
 /// Waits until the doctor names that bottleneck, and says all of `parts`.
 async fn await_verdict(system: &System, pool: &str, bottleneck: &str, parts: &[&str]) {
     eventually(&format!("the doctor to say {bottleneck} and {parts:?}"), async || {
-        let finding = system.run(&["doctor", pool, "--json"]).await.json()["pools"][0].take();
+        let printed = system.run(&["doctor", pool, "--json"]).await.stdout;
+        let finding = &serde_json::from_str::<Value>(&printed).unwrap_or_default()["pools"][0];
         println!("{finding}");
         finding["bottleneck"] == bottleneck
             && parts.iter().all(|part| finding.to_string().contains(part))
@@ -88,7 +89,6 @@ async fn await_verdict(system: &System, pool: &str, bottleneck: &str, parts: &[&
 }
 
 /// Runs a task of another domain, and fails if the worker gets any but such a task meanwhile.
-/// Its result also shows that the journal has had its turn.
 async fn only_a_bystander_runs(client: &mut PlainClient, worker: &mut PlainWorker) {
     let id = client.submit(task("bystander")).await;
     let mut has_run = false;

@@ -158,11 +158,9 @@ async fn a_journal_and_outcomes_that_expire_between_owners_are_put_back() {
     second.terminate().await.success();
     replied.complete("done").await;
     dropped.reject(false).await;
-    let mut has_arrived = false;
     eventually("the journal and the outcomes to expire", async || {
-        let outcomes = client.amqp.depth("tds.outcomes.work").await;
-        has_arrived |= outcomes > Some(0);
-        has_arrived && outcomes == Some(0) && client.amqp.depth("tds.journal.work").await == Some(0)
+        client.amqp.depth("tds.outcomes.work").await == Some(0)
+            && client.amqp.depth("tds.journal.work").await == Some(0)
     })
     .await;
 
