@@ -52,6 +52,9 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Error {
     if let Some(key) = text.get(span).filter(|_| problem == "duplicate key") {
         return Error::at(place, format!("{problem} {}", quoted(key)));
     }
+    if line_start.starts_with("```") {
+        return Error::at(place, "remove the ``` lines that Markdown puts around code");
+    }
     let after = &text[before.len()..];
     let near = [line_start.chars().last(), after.chars().next()];
     let problem = near.into_iter().flatten().find_map(lookalike).map_or(problem, str::to_owned);

@@ -118,11 +118,15 @@ impl Import {
 }
 
 fn parse_json(text: &str) -> Result<Vec<Value>> {
-    let documents = serde_json::Deserializer::from_str(file::without_bom(text)).into_iter();
+    let text = file::without_bom(text);
+    let documents = serde_json::Deserializer::from_str(text).into_iter();
     match documents.collect::<Result<Vec<Value>, _>>() {
         Ok(documents) if documents.is_empty() => Err(Error::new("is empty")),
         Ok(documents) => Ok(documents),
-        Err(error) => Err(Error::new(format!("is not valid JSON: {error}"))),
+        Err(error) => Err(Error::new(match tds_wire::json_line::advice_on(text, &error) {
+            Some(advice) => format!("is not valid JSON: {error}: {advice}"),
+            None => format!("is not valid JSON: {error}"),
+        })),
     }
 }
 

@@ -250,8 +250,19 @@ fn merge(table: &mut Map<String, Value>, patch: &Map<String, Value>) {
                 }
                 inner.into()
             }
-            (_, value) => value.clone(),
+            (_, value) => without_point(value),
         };
         table.insert(key.clone(), merged);
+    }
+}
+
+/// JSON has one kind of number, and pandas and spreadsheets write 16 as `16.0`.
+fn without_point(value: &Value) -> Value {
+    const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    match value.as_f64() {
+        Some(number) if number.fract() == 0.0 && number.abs() < EXACT_BELOW => {
+            (number as i64).into()
+        }
+        _ => value.clone(),
     }
 }

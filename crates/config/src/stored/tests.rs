@@ -58,6 +58,14 @@ fn name(text: &str) -> Name {
 }
 
 #[test]
+fn a_whole_number_may_be_written_with_a_point_and_a_fraction_is_never_rounded() {
+    let set = |value: f64| change(json!({"domain": "acme", "max_running": value}));
+    let stored = with(&Stored::default(), [set(1600.0)]);
+    assert_eq!(stored.list_domains(None).items[0].settings["max_running"], json!(1600));
+    assert!(prepare(&stored, &[set(1600.5)]).is_err());
+}
+
+#[test]
 fn each_key_comes_from_the_strongest_table_that_has_it() {
     let stored = with(
         &Stored::default(),

@@ -168,3 +168,9 @@ fn broken_json_gives_its_line_and_column() {
     let error = Import::default().add_text(Path::new("d.json"), "{\n  \"name\": p\n}").unwrap_err();
     assert_eq!(error.to_string(), "d.json: is not valid JSON: expected value at line 2 column 11");
 }
+
+#[test]
+fn a_comment_in_a_file_of_definitions_is_named() {
+    let error = Import::default().add_text(Path::new("d.json"), "[\n  // mail\n]").unwrap_err();
+    assert!(error.to_string().contains("line 2 column 3: remove the comment"), "{error}");
+}

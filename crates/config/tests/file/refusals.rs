@@ -84,6 +84,7 @@ fn a_name_that_cannot_be_routed_is_refused() {
         ("http =\u{a0}'127.0.0.1:1'", "no-break space"),
         ("\u{a0}max_pools = 1", "no-break space"),
         ("http = “127.0.0.1:1”", "curly quote"),
+        ("```toml\nmax_pools = 1\n```", "Markdown"),
         ("pools.p.groups = ['ok', '#']", "pools.p.groups[2]"),
     ]);
 }
