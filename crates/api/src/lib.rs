@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
     middleware,
     response::Response,
     routing::get,
@@ -64,6 +64,12 @@ pub fn router(settings: Settings) -> Router {
         .layer(middleware::map_response(keep_private))
         .with_state(Arc::new(Api { config, logins }));
     Router::new().nest(PREFIX, routes)
+}
+
+/// Whether a submit's credentials and its task's headers can be read. It signs nobody in.
+pub fn are_usable(headers: &HeaderMap) -> bool {
+    let credentials = sign_in::credentials::Credentials::read(headers);
+    routes::task_headers::TaskHeaders::read(headers).is_ok() && credentials.is_ok()
 }
 
 async fn keep_private(mut response: Response) -> Response {

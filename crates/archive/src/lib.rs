@@ -14,7 +14,7 @@ mod service;
 mod store;
 mod time;
 
-pub use domain_archive::{DomainArchive, Erased, Search, Unreadable, read_object};
+pub use domain_archive::{DomainArchive, Erased, Search, Unreadable, day_of_object, read_object};
 pub use error::{Error, Result};
 pub use ledger::{Location, OtherStore, UriWarning, check, locate, read_ledger, relocate};
 pub use query::{InvalidQuery, Query};

@@ -11,6 +11,7 @@ mod runner;
 mod worker;
 
 pub use error::Error;
+pub use http::check_response;
 #[cfg(feature = "kafka")]
 pub use kafka::submission_of;
 pub use kafka::{KafkaSources, check_kafka_sources};

@@ -2,7 +2,10 @@
 //!
 //! `cargo fuzz` calls them with what it invents, and the tests with seeded mutations of good input.
 
+mod dispatcher;
+mod http;
 mod owner;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -12,16 +15,23 @@ use amq_protocol::frame::parse_frame;
 use tds_amqp::{frame_filter::FrameFilter, registry};
 use tds_archive::{Query, Time, Visibility};
 use tds_config::{Config, conductor::Import};
-use tds_pool::{Fetch, Input, Source};
+use tds_pool::{
+    Fetch, Input, Source,
+    index::{Chunk, Summary},
+};
 use tds_wire::{
-    BrokerUrls, Delivery, Message, Name, Properties, Route, Value,
+    BrokerUrls, Delivery, DomainName, Headers, Message, Name, Properties, Route, TaskOptions,
+    Value,
     control::{Greeting, Presence, Reply, Request, Signal},
-    header, json_line, pack,
-    record::{Assignment, Finished, TaskResult},
+    header, json_line, lookup, mixed,
+    pack::{self, compressed},
+    record::{Assignment, Finished, TaskResult, Uid},
     topology,
+    trace::{TRACEPARENT, TraceParent},
 };
 
-use self::owner::Bench;
+use self::owner::{Bench, START};
+pub use self::{dispatcher::*, http::*, settings::*};
 
 fn delivery(key: &str, properties: Properties, body: &[u8]) -> Delivery {
     Delivery {
@@ -87,6 +97,78 @@ pub fn submission(bytes: &[u8]) {
     let properties = Properties { reply_to: Some("tds.results.web".into()), ..pack::properties() };
     Bench::new()
         .handle(Input::Delivered(Source::Intake, delivery("acme.pool.high", properties, bytes)));
+}
+
+pub fn mixed_pack(bytes: &[u8]) {
+    let key = mixed::Shard::All.routing_key("pool", 1);
+    let mut delivery = delivery(&key, pack::properties(), bytes);
+    delivery.message.exchange = topology::MIXED.into();
+    Bench::new().handle(Input::Delivered(Source::Intake, delivery));
+}
+
+/// The bytes are a compressed pack, and then a plain one that has to survive compression.
+pub fn compressed_pack(bytes: &[u8]) {
+    let mut message = Message::to_queue("", pack::properties(), bytes.to_vec());
+    compressed::expand(&mut message);
+    let _ = pack::unpack::<Assignment>(&message.body);
+
+    let plain = pack::Pack::single(&bytes.repeat(1 + 20_000 / (1 + bytes.len())));
+    let mut message = Message::to_queue("", pack::properties(), plain.clone());
+    compressed::compress(&mut message);
+    compressed::expand(&mut message);
+    assert_eq!(message.body, plain);
+}
+
+/// Each line is `NAME=VALUE`, as the flags of a command or the headers of a plain task give it.
+pub fn task_options(bytes: &[u8]) {
+    let mut headers = Headers::default();
+    for (name, value) in String::from_utf8_lossy(bytes).lines().filter_map(|it| it.split_once('='))
+    {
+        headers.set_text(tds_wire::truncate(name, 100), value);
+    }
+    TaskOptions::read_valid(&headers, START);
+    if let Ok(options) = TaskOptions::read(&headers, START) {
+        let mut written = Headers::default();
+        options.clone().write(&mut written);
+        assert_eq!(TaskOptions::read(&written, START), Ok(options));
+    }
+}
+
+/// A domain in a routing key, a uid and a `traceparent` each read back as they are written.
+pub fn identifiers(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    for domain in [DomainName::new(&text), DomainName::from_key_word(&text)].into_iter().flatten() {
+        assert_eq!(DomainName::from_key_word(&domain.key_word()).ok().as_ref(), Some(&domain));
+    }
+    assert!(Uid::parse(&text).is_none_or(|uid| Uid::parse(&uid.to_string()) == Some(uid)));
+    let parent = |text: &str| {
+        TraceParent::of(Headers::default().set_text(TRACEPARENT, text)).map(|it| it.to_string())
+    };
+    assert!(parent(&text).is_none_or(|written| parent(&written).as_ref() == Some(&written)));
+}
+
+/// The bytes are a client's question about a task, and then the answer that a client reads.
+pub fn lookup(bytes: &[u8]) {
+    let properties = Properties { reply_to: Some("tds.results.web".into()), ..Default::default() };
+    let task = Properties { correlation_id: Some("task-1".into()), ..Properties::default() };
+    let mut bench = Bench::new();
+    bench.handle(Input::Delivered(Source::Intake, delivery("acme.pool.default", task, b"")));
+    let question = Delivery { tag: 2, ..delivery("acme.pool.start", properties, bytes) };
+    bench.handle(Input::Delivered(Source::Intake, question));
+    if let Ok(answer) = serde_json::from_slice::<lookup::Answer>(bytes) {
+        serde_json::to_vec(&answer).unwrap();
+    }
+}
+
+/// A message of a pool's index.
+pub fn index(bytes: &[u8]) {
+    if let Some(summary) = Summary::from_body(bytes) {
+        Summary::new(summary.blocks(7), 8, &[]);
+    }
+    if let Some(chunk) = Chunk::from_body(&bytes.to_vec().into()) {
+        Summary::new([], 0, std::slice::from_ref(&chunk));
+        Bench::trusting().handle(Input::Index(tds_pool::index::Report::Expiring(chunk)));
+    }
 }
 
 pub fn inbox(bytes: &[u8]) {
@@ -163,6 +245,10 @@ pub fn archive_object(bytes: &[u8]) {
     let _ = (tds_archive::read_object(bytes), serde_json::from_slice::<Visibility>(bytes));
 }
 
+pub fn archive_object_name(bytes: &[u8]) {
+    tds_archive::day_of_object(&String::from_utf8_lossy(bytes));
+}
+
 /// Each line is a message.
 pub fn archive_ledger(bytes: &[u8]) {
     tds_archive::read_ledger(bytes.split(|&byte| byte == b'\n'));
@@ -186,7 +272,9 @@ pub fn kafka_record(bytes: &[u8]) {
 pub fn builtin_input(bytes: &[u8]) {
     let config = "pools.a.builtin = { kind = 'http', allow = ['example.com'] }
                   pools.b.builtin = { kind = 'kafka', allow = ['kafka:9092'], topics = ['events'] }";
-    for builtin in Config::parse(config).unwrap().builtins.values() {
+    let config = Config::parse(config).unwrap();
+    config.pool(&Name::new("a").unwrap()).default_key(bytes);
+    for builtin in config.builtins.values() {
         let _ = tds_builtin::check_input(&builtin.kind, bytes);
     }
 }

@@ -10,7 +10,7 @@ use tds_wire::{
     record::Outcome,
 };
 
-const START: u64 = 1_800_000_000_000_000;
+pub(crate) const START: u64 = 1_800_000_000_000_000;
 /// Passes the wait for an earlier owner's lease, and a first retry's delay.
 const TURNS: u64 = 12;
 const TURN: u64 = 250_000;

@@ -1,10 +1,15 @@
 //! Each decoder on seeded mutations of input that it accepts.
 
+use std::{any::type_name, fs, panic::RefUnwindSafe};
+
+use amq_protocol::types::FieldTable;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tds_config::stored::{Log, Rules};
 use tds_pool::Segment;
 use tds_wire::{
     pack::Pack,
     record::{Cancel, Inbound, InboundKind, Outcome, OutcomeKind, ParkedResult, Submission, Task},
+    stored::Change,
 };
 
 use super::*;
@@ -38,7 +43,15 @@ fn mutate(good: &[u8], random: &mut StdRng) -> Vec<u8> {
     bytes
 }
 
-fn survives(decoder: fn(&[u8]), samples: &[impl AsRef<[u8]>]) {
+/// With `CORPUS=FOLDER` it also leaves the samples there, for libFuzzer to start from.
+fn survives<F: Fn(&[u8]) + RefUnwindSafe>(decoder: F, samples: &[impl AsRef<[u8]>]) {
+    if let Some(corpus) = std::env::var_os("CORPUS") {
+        let folder = Path::new(&corpus).join(type_name::<F>().rsplit("::").next().unwrap());
+        fs::create_dir_all(&folder).unwrap();
+        for (number, sample) in samples.iter().enumerate() {
+            fs::write(folder.join(format!("sample-{number}")), sample).unwrap();
+        }
+    }
     let rounds = std::env::var("ROUNDS").map_or(400, |rounds| rounds.parse().unwrap());
     for sample in samples {
         decoder(sample.as_ref());
@@ -198,7 +211,10 @@ fn damage_to_the_archives_ledger_is_passed_over() {
 fn no_text_from_a_user_causes_a_panic_or_shows_a_password() {
     survives(broker_url, &["@host:5672/%2f?heartbeat=3,amqps://b:c@other/v?cacertfile=ca.pem"]);
     let file = "[defaults]\nspill_at = 9000\nthrottle_ahead = '3s'\nrate_limit = '100/60s'\nretry.delay = '1s'\n[domains.acme]\nweight = 3.5\nmax_running = 1000";
-    survives(configuration, &[file]);
+    survives(
+        configuration,
+        &[file, include_str!("../../../crates/config/tests/file/every_key.toml")],
+    );
     survives(
         conductor,
         &[
@@ -221,4 +237,76 @@ fn no_text_from_a_user_causes_a_panic_or_shows_a_password() {
     let http = r#"{"http_request":{"uri":"http://example.com/a","method":"POST","headers":{"A":1},"readTimeOut":3000,"body":{}}}"#;
     let kafka = r#"{"kafka_request":{"bootStrapServers":"kafka:9092","topic":"events","key":7,"value":{},"requestTimeoutMs":100}}"#;
     survives(builtin_input, &[http, kafka]);
+}
+
+#[test]
+fn no_pack_question_or_header_of_a_client_causes_a_panic() {
+    let pack = Pack::single(&Submission { id: "task-1".into(), ..Submission::default() });
+    let part = mixed::Part { routing_key: "acme.pool.default".into(), pack };
+    survives(mixed_pack, &[Pack::single(&part)]);
+    let mut large = Message::to_queue("", pack::properties(), Pack::single(&vec![7_u8; 20_000]));
+    compressed::compress(&mut large);
+    assert!(large.body.len() < 20_000);
+    survives(compressed_pack, &[large.body]);
+    let questions = [r#"{"ask":"start","id":"task-1"}"#, r#"{"ask":"list"}"#, r#"{"task":null}"#];
+    survives(lookup, &questions);
+    let options = TaskOptions::HEADERS.iter().map(|name| format!("{name}=5\ntds-key=k"));
+    survives(task_options, &Vec::from_iter(options));
+    let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    survives(identifiers, &["shop%2Eexample", "Zoë", &parent[3..35], parent]);
+}
+
+#[test]
+fn nothing_that_an_operator_stores_stops_a_dispatcher() {
+    let signing = "whsec_b2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xk\n";
+    survives(secret_file, &["amqp://a:hunter2@b/c\r\namqp://d", "\u{feff}x-key=hunter2", signing]);
+    survives(assignment, &["groups=[a, b]", "priority_weights.high=9", "rate_limit=5/s", "1h 30m"]);
+    let domain = r#"{"domain":"acme","pool":"pool","plan":"pro","rate_limit":"5/s","weight":null}"#;
+    let schedule = r#"{"name":"a","domain":"acme","pool":"pool","every":"90s","body":{},"headers":{"tds-cost":5}}"#;
+    survives(stored_change, &[domain, schedule]);
+    survives(cron, &["*/5 1-3 L,15 JAN-MAR MON#2\nEurope/Lisbon", "@daily"]);
+
+    let (config, pools) = (Config::parse("[plans.pro]").unwrap(), Default::default());
+    let changes = [
+        Change::Domain(serde_json::from_str(domain).unwrap()),
+        Change::SetSchedule(serde_json::from_str(schedule).unwrap()),
+    ];
+    let (mut log, rules) = (Log::default(), Rules { config: &config, pools: &pools, now: START });
+    let change = log.change(1, "operator", &log.stored().prepare(&changes, &rules).unwrap());
+    log.pass(0, 0);
+    log.read(change.clone()).unwrap();
+    let entries = [change, log.snapshot(2).next().unwrap(), log.marker(3)];
+    survives(stored_entries, &[entries.map(|entry| entry.to_body()).join(&b"\n\n"[..])]);
+    let described = tds_config::describe(&config.pool(&Name::shared_group()), None);
+    survives(description, &[described.to_string()]);
+}
+
+#[test]
+fn nothing_over_http_or_from_a_program_causes_a_panic() {
+    let request = "authorization:Basic YTpi\ntds-priority:high\ntds-delay-ms:5\ntds-header-a:b";
+    survives(http_request, &[request]);
+    let deflated =
+        b"200content-encoding:deflate\nx-a-:b\n\n\x78\x9c\xab\xae\x05\x00\x01\x75\x00\xf9";
+    let busy = b"503retry-after:Fri, 31 Dec 2027 23:59:59 GMT\n\nbusy";
+    survives(http_response, &[&deflated[..], busy, b"429retry-after:5", b"307location:/a?b"]);
+    survives(exec_report, &["cost=12.5\nhold=key 1m 30s\nprogress=half\ncheckpoint=7"]);
+}
+
+#[test]
+fn damage_to_a_stream_or_to_an_objects_name_causes_no_panic() {
+    let mut dropped = Properties::default();
+    let mut death = FieldTable::default();
+    for (name, text) in [("queue", "tds.intake.pool"), ("reason", "maxlen"), ("exchange", "a")] {
+        death.insert(name.into(), Value::LongString(text.into()));
+    }
+    dropped.headers.set("x-death", Value::FieldArray(vec![Value::FieldTable(death)].into()));
+    let mark = br#"{"version":1,"id":7,"put_back_before":5}"#;
+    survives(rescue_record, &[&dropped.encode().unwrap()[..], mark]);
+    // A key, and the record of a task that is over.
+    let chunk = b"\x01\x1e\x0a\x08\x01\x02\x03\x04\x05\x06\x07\x08\x12\x10\x0f\x0a\x00\x19\x01\x02\x03\x04\x05\x06\x07\x08\x32\x02\x1a\x00\x18\x01";
+    let parsed = Chunk::from_body(&chunk.to_vec().into()).unwrap();
+    survives(index, &[&chunk[..], &Summary::new([], 0, &[parsed]).to_body()]);
+    let name = "history/acme/2026-12-01/101500-101559-12-3400-w0123.jsonl.zst";
+    assert!(tds_archive::day_of_object(name).is_some());
+    survives(archive_object_name, &[name]);
 }

@@ -5,7 +5,7 @@ mod domains;
 mod lookup;
 mod pools;
 mod schedules;
-mod task_headers;
+pub(crate) mod task_headers;
 mod tasks;
 
 use std::sync::Arc;

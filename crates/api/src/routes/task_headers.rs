@@ -31,7 +31,7 @@ const OWN_PREFIX: &str = "tds-header-";
 const LATEST_TIME_MS: u64 = 253_402_300_799_999;
 
 #[derive(Default)]
-pub(super) struct TaskHeaders {
+pub(crate) struct TaskHeaders {
     id: Option<String>,
     task_type: Option<String>,
     priority: Option<Priority>,
@@ -42,7 +42,7 @@ pub(super) struct TaskHeaders {
 }
 
 impl TaskHeaders {
-    pub(super) fn read(headers: &HeaderMap) -> Result<Self> {
+    pub(crate) fn read(headers: &HeaderMap) -> Result<Self> {
         let (mut task, mut options) = (Self::default(), Headers::default());
         for (name, value) in headers {
             let (name, text) = (name.as_str(), || header_text(value));

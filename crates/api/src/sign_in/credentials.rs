@@ -15,14 +15,14 @@ const LONGEST: usize = 7000;
 /// Tables are keyed by this, so that the time of a look-up says nothing about a password.
 pub(super) type Fingerprint = [u8; 32];
 
-pub(super) struct Credentials {
+pub(crate) struct Credentials {
     pub(super) user: String,
     pub(super) password: String,
     pub(super) fingerprint: Fingerprint,
 }
 
 impl Credentials {
-    pub(super) fn read(headers: &HeaderMap) -> Result<Self> {
+    pub(crate) fn read(headers: &HeaderMap) -> Result<Self> {
         let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         value.and_then(Self::parse).ok_or_else(|| {
             let reason = "send a RabbitMQ user and its password, with Basic authentication";

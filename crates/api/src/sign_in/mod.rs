@@ -1,6 +1,6 @@
 //! Who is calling. RabbitMQ alone decides whether a password is right.
 
-mod credentials;
+pub(crate) mod credentials;
 mod logins;
 mod loopback;
 mod throttle;

@@ -179,3 +179,11 @@ impl Object {
 pub fn read_object(stored: &[u8]) -> Result<Vec<Visibility>, String> {
     codec::lines(&codec::decode(stored, None)?).map(Visibility::parse).collect()
 }
+
+/// The day of the records in the object at `path`. It is `None` for what is not of the archive.
+pub fn day_of_object(path: &str) -> Option<Date> {
+    let (location, last_modified) = (Path::parse(path).ok()?, Default::default());
+    let meta =
+        object_store::ObjectMeta { location, last_modified, size: 0, e_tag: None, version: None };
+    Object::listed(meta).map(|object| object.day())
+}

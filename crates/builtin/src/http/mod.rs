@@ -155,3 +155,12 @@ fn client_builder(settings: &HttpBuiltin) -> ClientBuilder {
 pub(crate) fn check_input(input: &[u8]) -> Result<(), Failure> {
     Request::read(input).map(drop)
 }
+
+/// Fails for a response that would fail a plain GET. It follows no redirect.
+pub async fn check_response(reply: reqwest::Response) -> Result<(), Failure> {
+    let request = Request::read(br#"{"uri": "http://example.com/", "method": "GET"}"#)?;
+    match redirect::target(&reply, &request)? {
+        Some(_) => Ok(()),
+        None => response::into_output(reply, request.timeouts, 1 << 20).await.map(drop),
+    }
+}
