@@ -2,7 +2,7 @@
 
     python tools/bench/picture/flood.py > docs/flood.svg
 
-It needs pika, and TDS_BROKER set to a broker with a dispatcher, such as that of `tds dev`.
+It needs pika, and TDS_BROKER set to a broker whose dispatcher has no limits, as with `tds dev`.
 Both sides have the same clients and workers, quorum queues and persistent, confirmed tasks.
 """
 
