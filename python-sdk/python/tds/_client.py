@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, Unpack
 
 from . import _native, _process
-from ._closing import Closing
 from ._domain import current_domain
 from ._lookup import TaskList, TaskRef, read_list
+from ._movable import Movable
 from ._native import Template
 from ._options import Options, Seconds
 from ._results import Handle, Origin, Receipt
@@ -31,7 +31,7 @@ def broker_url(given: str | Sequence[str] | None) -> str | None:
     return given if isinstance(given, str) else ",".join(given)
 
 
-class Client(Closing):
+class Client(Movable):
     """Submits raw tasks, whose input and output are bytes. `App` adds typed tasks to it.
 
     Make one for the whole program. It connects on first use, again after a fork, and for ever after
@@ -53,8 +53,11 @@ class Client(Closing):
         pack_stream: bool = False,
     ) -> None:
         self.name = name
-        self._broker = broker_url(broker)
-        self._native_client = _native.Client(name, self._broker, timeout, pack_stream)
+        self._link_options = timeout, pack_stream
+        super().__init__(broker_url(broker))
+
+    def _prepare_link(self) -> None:
+        self._native_client = _native.Client(self.name, self._broker, *self._link_options)
         _process.clients.add(self._native_client)
 
     def connect(self) -> None:

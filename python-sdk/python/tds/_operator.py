@@ -9,8 +9,8 @@ import msgspec
 
 from . import _native, _process
 from ._client import broker_url
-from ._closing import Closing
 from ._errors import Invalid
+from ._movable import Movable
 from ._options import Seconds
 from ._waiting import wait, wait_async
 
@@ -63,7 +63,7 @@ class Schedule:
     """Why the dispatcher that answered cannot follow it."""
 
 
-class Operator(Closing):
+class Operator(Movable):
     """Changes settings while tds runs.
 
     Its user needs an operator's permissions, and a dispatcher must be running. It connects as a
@@ -71,7 +71,11 @@ class Operator(Closing):
     """
 
     def __init__(self, broker: str | Sequence[str] | None = None, *, timeout: Seconds = 15) -> None:
-        self._native_operator = _native.Operator(broker_url(broker), timeout)
+        self._timeout = timeout
+        super().__init__(broker_url(broker))
+
+    def _prepare_link(self) -> None:
+        self._native_operator = _native.Operator(self._broker, self._timeout)
 
     def set_domain(self, domain: str, /, *, pool: str | None = None, **settings: object) -> Changed:
         """Stores keys of a domain's table, `plan` among them, for all pools or one.

@@ -1,4 +1,4 @@
-"""Trying a handler with no broker.
+"""For an application's tests. `DevServer` runs a real tds, and `Attempt` needs no broker.
 
 attempt = tds.testing.Attempt(domain="acme", attempt=2)
 assert attempt.run(count_words, "a b") == 2
@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._attempt import running
+from ._dev_server import DevServer
 from ._domain import chosen
 from ._local_attempt import LocalAttempt
 from ._options import Priority
@@ -22,7 +23,7 @@ from ._task import Task
 P = ParamSpec("P")
 R = TypeVar("R")
 
-__all__ = ["Attempt"]
+__all__ = ["Attempt", "DevServer"]
 
 
 class Attempt:
