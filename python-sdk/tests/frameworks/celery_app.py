@@ -75,7 +75,8 @@ def make_app(broker, directory, queue="celery", backend=None, uses_tds=True, **s
 
     @task
     def on_error(request, error, _traceback, name):
-        ledger.note(name, id=request.id, error=repr(error), domain=tds.current_domain())
+        # If there is no worker, it runs in the test's own process, which is in another directory.
+        ledger.note(name, directory, id=request.id, error=repr(error), domain=tds.current_domain())
 
     return app
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import tds
 
 
-def note(name, **facts):
-    with open("ledger.jsonl", "a") as ledger:
+def note(name, directory=".", **facts):
+    with open(Path(directory, "ledger.jsonl"), "a") as ledger:
         ledger.write(json.dumps({"name": name, "at": time.time(), **facts}) + "\n")
 
 
