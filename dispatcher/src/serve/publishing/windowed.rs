@@ -16,6 +16,9 @@ use super::{ConfirmProgress, ConfirmSender, confirm_channel, in_order, widening:
 
 /// The most unconfirmed messages of a queue that is written in bulk. It leaves half the window free.
 const BULK_SHARE: usize = 100;
+/// A queue with this much unconfirmed gets no more. Sending copies a message, so a burst of large
+/// ones would take twice its size in memory, and get there no sooner.
+const BYTES_SHARE: usize = 8 << 20;
 
 /// Messages for one queue or exchange go out in the order of the calls. Dropping the last clone
 /// drops those that are still unsent.
@@ -30,6 +33,12 @@ struct Unsent {
     answer: ConfirmSender,
     /// It waits while its destination has this many unconfirmed.
     share: usize,
+}
+
+/// What an unconfirmed message takes of its destination's shares.
+struct Sent {
+    destination: Arc<str>,
+    bytes: usize,
 }
 
 impl WindowedPublisher {
@@ -97,7 +106,7 @@ impl WindowedPublisher {
 }
 
 async fn deliver(
-    mut window: Window<(Arc<str>, ConfirmSender, Instant)>,
+    mut window: Window<(Sent, ConfirmSender, Instant)>,
     mut unsent: mpsc::UnboundedReceiver<Unsent>,
     progress: ConfirmProgress,
     mut widening: Widening,
@@ -106,12 +115,12 @@ async fn deliver(
     loop {
         tokio::select! {
             biased;
-            ((destination, answer, sent), confirm) = window.confirmed() => {
+            ((message, answer, sent), confirm) = window.confirmed() => {
                 if matches!(confirm, Ok(Confirm::Stored)) {
                     progress.note_confirmed(sent);
                     widening.note_confirm(sent.elapsed());
                 }
-                turns.confirmed(&destination);
+                turns.confirmed(message);
                 let _ = answer.send(confirm);
             }
             () = widening.connected() => {}
@@ -125,9 +134,9 @@ async fn deliver(
             continue;
         }
         while window.has_room()
-            && let Some((destination, next)) = turns.pop()
+            && let Some((sent, next)) = turns.pop()
         {
-            window.send(next.message, (destination, next.answer, Instant::now()));
+            window.send(next.message, (sent, next.answer, Instant::now()));
         }
         if !turns.order.is_empty() {
             widening.note_full_window();
@@ -147,11 +156,13 @@ struct RoundRobin {
 struct Destination {
     waiting: VecDeque<Unsent>,
     unconfirmed: usize,
+    unconfirmed_bytes: usize,
 }
 
 impl Destination {
     fn may_send(&self) -> bool {
-        self.waiting.front().is_some_and(|next| self.unconfirmed < next.share)
+        self.unconfirmed_bytes < BYTES_SHARE
+            && self.waiting.front().is_some_and(|next| self.unconfirmed < next.share)
     }
 }
 
@@ -166,22 +177,25 @@ impl RoundRobin {
         self.order.extend((!had_turn && state.may_send()).then_some(destination));
     }
 
-    fn pop(&mut self) -> Option<(Arc<str>, Unsent)> {
+    fn pop(&mut self) -> Option<(Sent, Unsent)> {
         let destination = self.order.pop_front()?;
         let state = self.destinations.get_mut(&destination)?;
         let next = state.waiting.pop_front()?;
+        let bytes = next.message.body.len();
         state.unconfirmed += 1;
+        state.unconfirmed_bytes += bytes;
         self.order.extend(state.may_send().then(|| destination.clone()));
-        Some((destination, next))
+        Some((Sent { destination, bytes }, next))
     }
 
-    fn confirmed(&mut self, destination: &Arc<str>) {
-        let Some(state) = self.destinations.get_mut(destination) else { return };
+    fn confirmed(&mut self, Sent { destination, bytes }: Sent) {
+        let Some(state) = self.destinations.get_mut(&destination) else { return };
         let had_turn = state.may_send();
         state.unconfirmed -= 1;
+        state.unconfirmed_bytes -= bytes;
         self.order.extend((!had_turn && state.may_send()).then(|| destination.clone()));
         if state.unconfirmed == 0 && state.waiting.is_empty() {
-            self.destinations.remove(destination);
+            self.destinations.remove(&destination);
         }
     }
 }
@@ -195,6 +209,10 @@ mod tests {
             let message = Message::to_queue(queue, Default::default(), format!("{queue}{number}"));
             turns.push(Unsent { message, answer: confirm_channel().0, share });
         }
+    }
+
+    fn confirm(turns: &mut RoundRobin, queue: &str) {
+        turns.confirmed(Sent { destination: queue.into(), bytes: queue.len() + 1 });
     }
 
     fn pop_all(turns: &mut RoundRobin) -> Vec<String> {
@@ -211,15 +229,27 @@ mod tests {
     }
 
     #[test]
+    fn a_large_message_holds_back_only_its_own_queue_until_it_is_confirmed() {
+        let mut turns = RoundRobin::default();
+        let message = Message::to_queue("lane", Default::default(), vec![0; BYTES_SHARE]);
+        turns.push(Unsent { message, answer: confirm_channel().0, share: usize::MAX });
+        ["lane", "work"].into_iter().for_each(|queue| push(&mut turns, queue, 1, usize::MAX));
+        let (large, _) = turns.pop().unwrap();
+        assert_eq!(pop_all(&mut turns), ["work0"]);
+        turns.confirmed(large);
+        assert_eq!(pop_all(&mut turns), ["lane0"]);
+    }
+
+    #[test]
     fn a_queue_at_its_share_waits_for_a_confirm_and_the_others_do_not() {
         let mut turns = RoundRobin::default();
         push(&mut turns, "dead", 3, 2);
         assert_eq!(pop_all(&mut turns), ["dead0", "dead1"]);
         push(&mut turns, "work", 1, usize::MAX);
         assert_eq!(pop_all(&mut turns), ["work0"]);
-        turns.confirmed(&"dead".into());
+        confirm(&mut turns, "dead");
         assert_eq!(pop_all(&mut turns), ["dead2"]);
-        ["dead", "dead", "work"].into_iter().for_each(|queue| turns.confirmed(&queue.into()));
+        ["dead", "dead", "work"].into_iter().for_each(|queue| confirm(&mut turns, queue));
         assert!(turns.destinations.is_empty());
     }
 }
