@@ -1,5 +1,5 @@
 name: Tools
-description: Installs the Rust that Cargo.toml names, and micromamba. The scripts fetch the rest.
+description: Installs the Rust that Cargo.toml names. The scripts fetch the rest.
 
 runs:
   using: composite
@@ -9,6 +9,3 @@ runs:
         rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
         rustup toolchain install "$rust" --profile default
         rustup default "$rust"
-    - uses: mamba-org/setup-micromamba@v2
-      with:
-        init-shell: none
