@@ -9,7 +9,7 @@ use tds_wire::{
     topology::{self, Queue},
 };
 
-use crate::{Error, Uid};
+use crate::Error;
 
 /// How long the queue for handles outlives its reader, and so the longest outage that they survive.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 60);
@@ -30,7 +30,7 @@ pub(crate) struct ResultQueues {
 
 impl ResultQueues {
     pub(crate) fn new(client: &ClientName) -> Result<Self, Error> {
-        let instance = topology::new_instance(Uid::random());
+        let instance = topology::new_instance();
         let handles = Queue::quorum(topology::results(client, Some(&instance)))
             .with_integer("x-expires", ABANDONED_AFTER.as_millis() as i64);
         if handles.name.len() > u8::MAX.into() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ClientName, DomainName, Headers, Message, Name, record::Uid};
+use crate::{ClientName, DomainName, Headers, Message, Name};
 
 /// Clients publish here.
 pub const TASKS: &str = "tds.tasks";
@@ -428,8 +428,9 @@ pub fn results(client: &ClientName, instance: Option<&Name>) -> String {
 }
 
 /// The instance of an SDK client. Its name says that the client reads compressed packs.
-pub fn new_instance(uid: Uid) -> Name {
-    Name::new(&format!("{COMPRESSED_INSTANCE}{uid}")).expect("hex digits make a name")
+pub fn new_instance() -> Name {
+    let random = rand::random::<u128>();
+    Name::new(&format!("{COMPRESSED_INSTANCE}{random:032x}")).expect("hex digits make a name")
 }
 
 pub fn takes_compressed_results(queue: &str) -> bool {
