@@ -27,13 +27,18 @@ function shortened(text, most) {
 /**
  * @param {string} pool
  * @param {import("./session.js").Query} selection
- * @param {number} count
  */
-function buttons(pool, selection, count, suffix = "") {
+function buttons(pool, selection, suffix = "") {
   /** @param {string} action */
   const act = (action) => call("POST", ["pools", pool, "dead-letters", action], selection);
-  const letters = counted(count, "dead letter");
+  // More may have come since the view was loaded.
+  const countNow = async () =>
+    selection.uid
+      ? 1
+      : (await call("GET", ["pools", pool, "dead-letters"], { ...selection, limit: "1" })).total;
   const replay = async () => {
+    const count = await countNow();
+    const letters = counted(count, "dead letter");
     if (count > 1 && !(await confirmed(`Run ${letters} again?`, "Replay them"))) return;
     /** @type {{ replayed: number, left: { count: number, reason: string }[] }} */
     const { replayed, left } = await act("replay");
@@ -41,6 +46,7 @@ function buttons(pool, selection, count, suffix = "") {
     return `Replayed ${counted(replayed, "dead letter")}.${kept.join("")}`;
   };
   const drop = async () => {
+    const letters = counted(await countNow(), "dead letter");
     if (!(await confirmed(`Delete ${letters} for good?`, "Drop them"))) return;
     return `Dropped ${counted((await act("drop")).dropped, "dead letter")}.`;
   };
@@ -64,7 +70,7 @@ async function byError(pool, { domain }) {
     ],
     [el("span", "names", ...domains.map((each) => link(domainUrl(pool, each), each)))],
     [moment(last)],
-    [buttons(pool, { domain, error }, count)],
+    [buttons(pool, { domain, error })],
   ]);
   const others = `${counted(found.others, "more letter")} with other errors. Name a domain.`;
   return [found.total, [
@@ -102,7 +108,7 @@ async function withError(pool, filter) {
     [letter.domain ? link(domainUrl(pool, letter.domain), letter.domain) : "–"],
     [number(letter.attempts)],
     [moment(letter.closed)],
-    [buttons(pool, { id: letter.id, uid: letter.uid }, 1)],
+    [buttons(pool, { id: letter.id, uid: letter.uid })],
   ]);
   const later = deadLettersUrl(pool, { ...filter, offset: `${found.next_offset}` });
   return [found.total, [
@@ -142,7 +148,7 @@ export function deadLettersView(pool, filter) {
     try {
       const [total, parts] = await (isGrouped ? byError : withError)(pool, filter);
       const title = counted(total, "dead letter");
-      all.replaceChildren(...(total > 0 ? [buttons(pool, { domain, error }, total, " all")] : []));
+      all.replaceChildren(...(total > 0 ? [buttons(pool, { domain, error }, " all")] : []));
       body.replaceChildren(
         total > 0
           ? card(title, isGrouped ? "by error" : "with this error, oldest first", ...parts)

@@ -131,7 +131,11 @@ async fn start_task(
     Query(WithUid { uid }): Query<WithUid>,
 ) -> Result<Json<Started>> {
     match ask(&login, &place, Question::Start(which(&id, uid)?)).await? {
-        Answer::Started(started) => Ok(Json(started)),
+        Answer::Started(started) => {
+            let InDomain { pool, domain } = place;
+            tracing::info!(user = ?login.user, pool, ?domain, ?id, "started a task over HTTP");
+            Ok(Json(started))
+        }
         other => Err(refusal(other)),
     }
 }

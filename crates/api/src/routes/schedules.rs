@@ -138,7 +138,8 @@ async fn run_schedule(
 ) -> Result<(StatusCode, Json<Started>)> {
     let which = one_schedule(place, name.clone())?;
     let (operator, _call) = login.operator().await?;
-    operator.run_schedule(which).await?;
+    operator.run_schedule(which.clone()).await?;
+    tracing::info!(user = ?login.user, ?which, "ran a schedule over HTTP");
     Ok((StatusCode::ACCEPTED, Json(Started { schedule: name })))
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     hash::{BuildHasher, Hash, RandomState},
-    net::{IpAddr, Ipv6Addr},
+    net::IpAddr,
     time::Duration,
 };
 
@@ -79,13 +79,8 @@ impl Throttle {
 }
 
 impl<'a> Attempt<'a> {
-    /// One machine has a whole /64 of IPv6 to choose from.
     fn pair(self) -> (&'a str, IpAddr) {
-        let network = |address: Ipv6Addr| Ipv6Addr::from_bits(address.to_bits() >> 64 << 64);
-        match self.peer {
-            IpAddr::V4(_) => (self.user, self.peer),
-            IpAddr::V6(address) => (self.user, network(address).into()),
-        }
+        (self.user, tds_observe::http::machine_of(self.peer))
     }
 }
 
@@ -115,6 +110,8 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv6Addr;
+
     use super::*;
 
     /// How many of 1,000 guesses a second get a turn in a minute.

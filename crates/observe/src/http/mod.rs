@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 pub use self::{
     page::page,
-    server::{most_connections, plain, serve},
+    server::{machine_of, most_connections, plain, serve},
 };
 use crate::{Observer, metrics, overview_cache::OverviewCache, report::Overview};
 

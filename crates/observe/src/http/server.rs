@@ -5,9 +5,10 @@
 //! flood from one address pushes out only its own.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
     pin::pin,
     sync::{Arc, Mutex},
     time::Duration,
@@ -43,7 +44,7 @@ use crate::lock;
 
 const MOST_CONNECTIONS: u64 = 1024;
 const MOST_REQUEST_BYTES: usize = 64 << 10;
-/// This bounds all the answers that their clients have yet to read. The newest is kept at any size.
+/// This bounds all the answers that their clients have yet to read. A lone one is kept at any size.
 const MOST_ANSWER_BYTES: u64 = 32 << 20;
 /// A larger answer ends its connection, which is how the server knows that it has been read.
 const SMALL_ANSWER_BYTES: u64 = 16 << 10;
@@ -83,6 +84,14 @@ pub fn most_connections() -> io::Result<usize> {
     Ok((files / 4).clamp(1, MOST_CONNECTIONS) as usize)
 }
 
+/// The address under which a peer is counted. One machine has a whole /64 of IPv6 to choose from.
+pub fn machine_of(peer: IpAddr) -> IpAddr {
+    match peer.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
+}
+
 /// Leaves a socket as it is, for [`serve`] without TLS.
 pub async fn plain(socket: TcpStream) -> io::Result<TcpStream> {
     Ok(socket)
@@ -109,7 +118,7 @@ where
                 let (usage, router) = (Arc::new(Mutex::new(usage)), router.clone());
                 let responder = Responder { router, peer, usage: usage.clone(), answered: answered.clone() };
                 let task = AbortOnDropHandle::new(tokio::spawn(responder.run(open(socket))));
-                all.push(Connection { task, peer: peer.ip(), usage });
+                all.push(Connection { task, peer: machine_of(peer.ip()), usage });
             }
             () = answered.notified() => {}
         }
@@ -138,12 +147,18 @@ fn idlest(all: &[Connection]) -> Option<usize> {
     idle.or(usages.first()).map(|&(_, at)| at)
 }
 
-/// The place of the oldest connection with an answer, if the answers take too much memory.
+/// If the answers take too much memory, the place of the oldest of the address that has the most unread.
 fn unread_in_excess(all: &[Connection]) -> Option<usize> {
-    let sizes = || all.iter().map(|connection| lock(&connection.usage).answer_bytes);
-    let oldest = sizes().position(|bytes| bytes > 0)?;
-    let is_alone = sizes().skip(oldest + 1).all(|bytes| bytes == 0);
-    (!is_alone && sizes().sum::<u64>() > MOST_ANSWER_BYTES).then_some(oldest)
+    let sizes = all.iter().map(|connection| lock(&connection.usage).answer_bytes);
+    let answers = Vec::from_iter(sizes.enumerate().filter(|&(_, bytes)| bytes > 0));
+    let mut by_peer = HashMap::<IpAddr, u64>::new();
+    for &(at, bytes) in &answers {
+        *by_peer.entry(all[at].peer).or_default() += bytes;
+    }
+    if answers.len() < 2 || by_peer.values().sum::<u64>() <= MOST_ANSWER_BYTES {
+        return None;
+    }
+    answers.iter().map(|&(at, _)| at).min_by_key(|&at| Reverse(by_peer[&all[at].peer]))
 }
 
 impl Responder {
@@ -193,5 +208,30 @@ impl Responder {
             self.answered.notify_one();
         }
         Ok(response)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unread(peer: &str, mebibytes: u64) -> Connection {
+        let usage =
+            Usage { active_at: Instant::now(), is_busy: true, answer_bytes: mebibytes << 20 };
+        Connection {
+            task: AbortOnDropHandle::new(tokio::spawn(async {})),
+            peer: machine_of(peer.parse().unwrap()),
+            usage: Arc::new(Mutex::new(usage)),
+        }
+    }
+
+    #[tokio::test]
+    async fn the_machine_that_leaves_the_most_unread_loses_its_oldest_answer() {
+        let mut all = vec![unread("::ffff:192.0.2.1", 10), unread("::ffff:192.0.2.2", 10)];
+        all.push(unread("2001:db8::1", 7));
+        assert_eq!(unread_in_excess(&all), None);
+        all.push(unread("2001:db8::2", 7));
+        assert_eq!(unread_in_excess(&all), Some(2));
+        assert_eq!(unread_in_excess(&[unread("192.0.2.1", 40)]), None);
     }
 }
