@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import json
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ MEDIA_TYPE = "application/json"
 
 UNFIT = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
 """What writing or reading raises for a value that does not fit."""
+
+_MASKED_SECRET = b'"**********"'
 
 
 def _is_pydantic(kind: Any) -> bool:
@@ -25,10 +28,28 @@ def _adapter(kind: Any) -> Any:
     return pydantic.TypeAdapter(kind)
 
 
+def _parts(value: Any) -> Any:
+    """A pydantic value's fields, or any other float as a plain one."""
+    kind: Any = type(value)
+    parts = _adapter(kind).dump_python(value) if _is_pydantic(kind) else value
+    if type(parts) is not kind:
+        return parts
+    return float(value) if isinstance(value, float) else None
+
+
+def _refuse_secret(value: Any) -> Any:
+    if hasattr(value, "get_secret_value"):
+        raise TypeError(f"a {type(value).__name__} would arrive as asterisks: send its value")
+    return _parts(value)
+
+
 def _write_other(value: Any) -> Any:
     kind: Any = type(value)
     if _is_pydantic(kind):
-        return msgspec.Raw(_adapter(kind).dump_json(value, by_alias=True, round_trip=True))
+        text = _adapter(kind).dump_json(value, by_alias=True, round_trip=True)
+        if _MASKED_SECRET in text:
+            msgspec.to_builtins(value, enc_hook=_refuse_secret)
+        return msgspec.Raw(text)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # msgspec takes no subclass of these, such as Django's SafeString or numpy's float64.
@@ -50,6 +71,15 @@ def _read_other(kind: Any, value: Any) -> Any:
 
 
 write: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_write_other).encode
+
+
+def write_checked(value: Any, read: Callable[[bytes], Any]) -> bytes:
+    """Refuses what `read` would not take, and the floats that would silently become `null`."""
+    body = write(value)
+    read_back = read(body)
+    if b"null" in body and read_back != value:
+        json.dumps(msgspec.to_builtins(value, str_keys=True, enc_hook=_parts), allow_nan=False)
+    return body
 
 
 def strict_reader(kind: Any) -> Callable[[bytes], Any]:

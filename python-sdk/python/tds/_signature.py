@@ -48,11 +48,9 @@ class Signature:
 
     def write_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bytes:
         try:
-            body = _json.write(self._bind(*args, **kwargs))
-            self._check_arguments(body)
+            return _json.write_checked(self._bind(*args, **kwargs), self._check_arguments)
         except _json.UNFIT as cause:
             raise InvalidArguments(f"the arguments do not fit {self._name}: {cause}") from None
-        return body
 
     def call(self, body: bytes) -> Any:
         """Calls the function with the arguments in `body`."""
@@ -70,11 +68,9 @@ class Signature:
 
     def write_output(self, output: Any) -> bytes:
         try:
-            body = _json.write(output)
-            self._check_output(body)
+            return _json.write_checked(output, self._check_output)
         except _json.UNFIT as cause:
             raise Fail(f"the output does not fit {self._name}: {cause}") from None
-        return body
 
     def _bind_any(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self._signature.bind(*args, **kwargs).arguments

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+import pydantic
 import pytest
 
 import tds
@@ -75,6 +76,27 @@ def test_arguments_that_do_not_fit_are_refused_before_any_task_is_sent(app):
         with pytest.raises(tds.InvalidArguments, match=reason):
             call()
     assert ran == []
+
+
+class Login(pydantic.BaseModel):
+    hint: str = ""
+    token: pydantic.SecretStr | None = None
+    score: float | None = None
+
+
+def test_a_value_that_json_would_change_is_refused(app):
+    @app.task
+    def take(login: Login | None = None, rest=None):
+        return login and login.hint
+
+    for call, reason in [
+        (lambda: take.send(Login(token="hunter2")), "SecretStr would arrive as asterisks"),
+        (lambda: take.send(Login(score=math.inf)), "Out of range float"),
+        (lambda: take.send(rest={"ratio": [math.nan]}), "Out of range float"),
+    ]:
+        with pytest.raises(tds.InvalidArguments, match=reason):
+            call()
+    assert take.submit(Login(hint="*" * 10), rest=(1.5, None)).result() == "*" * 10
 
 
 def test_every_kind_of_parameter_and_default_keeps_its_meaning(app):
