@@ -45,6 +45,8 @@ mod _native {
     };
 
     #[pymodule_export]
+    const MAX_BODY: usize = tds_wire::MAX_BODY;
+    #[pymodule_export]
     const MAX_DELAY_MS: u64 = tds_wire::MAX_DELAY_MS;
     #[pymodule_export]
     const MAX_ERROR: usize = tds_wire::record::MAX_ERROR;

@@ -33,6 +33,11 @@ pub(crate) fn is_plain(task: &Task) -> bool {
     task.terms.as_ref().is_some_and(|terms| terms.is_plain)
 }
 
+/// Whether a plain task's client promises that no other task has the same content.
+pub(crate) fn has_send_id(task: &Task) -> bool {
+    task.decoded_properties().headers.contains(header::SEND_ID)
+}
+
 /// Whether the broker had delivered a plain task's message before: to an owner, or to the router.
 pub(crate) fn came_back(task: &Task) -> bool {
     let headers = task.decoded_properties().headers;

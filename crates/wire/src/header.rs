@@ -15,6 +15,8 @@ pub const UNIQUE_MS: &str = "tds-unique-ms";
 pub const DEBOUNCE_MS: &str = "tds-debounce-ms";
 pub const KEEP_OUTPUT: &str = "tds-keep-output";
 pub const RETURN_TO: &str = "tds-return-to";
+/// A plain client's own random text, which is the same only when it publishes one task again.
+pub const SEND_ID: &str = "x-tds-send-id";
 
 pub const DOMAIN: &str = "tds-domain";
 pub const POOL: &str = "tds-pool";

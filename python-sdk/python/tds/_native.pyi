@@ -7,6 +7,7 @@ from ._outcomes import FailureKind, Hold
 
 _T_co = TypeVar("_T_co", covariant=True)
 
+MAX_BODY: int
 MAX_DELAY_MS: int
 MAX_ERROR: int
 VERSION: str

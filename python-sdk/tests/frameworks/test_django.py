@@ -78,6 +78,8 @@ def test_another_process_fetches_results(fleet):
         assert (good.task.queue_name, good.task.priority) == ("mail.bulk", 5)
         assert good.enqueued_at and good.started_at and good.finished_at, good
         assert asyncio.run(work.aget_result(good.id)).return_value == "got"
+        any_queue = tds.django.Backend("default", {{"QUEUES": []}})
+        assert any_queue.get_result(good.id).task.queue_name == "mail.bulk"
         assert bad.status == cancelled.status == TaskResultStatus.FAILED
         assert bad.errors[0].exception_class is ValueError and "ledger" in bad.errors[0].traceback
         assert cancelled.errors[0].exception_class is tds.TaskFailed
@@ -104,6 +106,8 @@ def test_a_task_is_submitted_once_every_transaction_has_committed(fleet):
                 work.using(cost=-1)
             with pytest.raises(TypeError):
                 work.enqueue(object())
+            with pytest.raises(InvalidTask, match="bytes"):
+                work.enqueue("x" * (15 << 20))
             assert not kept.enqueued_at
         assert kept.enqueued_at and not any(it.enqueued_at for it in lost)
     """)

@@ -161,3 +161,19 @@ def test_a_refusal_is_recorded_once_the_store_of_results_is_back(fleet, caplog):
         refused.get_result(
             backend=broker.get_results_backend(), block=True, timeout=DEADLINE * 1000
         )
+
+
+def test_a_producer_leaves_the_refusal_of_an_unknown_actor_to_a_worker(fleet):
+    for other in fleet.brokers:
+        other.close()
+    producer = fleet.actors("small")["work"].broker
+    work = producer.actors["work"]
+    message = producer.actors["flaky"].message("x" * 5000)
+    del producer.actors["flaky"]
+    producer.enqueue(message)
+    # This one is behind it, so the producer has seen both.
+    with pytest.raises(ResultFailure, match="max_task_size"):
+        fleet.get(work.send("x" * 5000))
+    fleet.worker("small")
+    with pytest.raises(ResultFailure, match="max_task_size"):
+        fleet.get(message)

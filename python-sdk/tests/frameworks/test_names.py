@@ -1,11 +1,9 @@
 import itertools
-import re
-from urllib.parse import unquote
 
 import pytest
 
 from tds import _native
-from tds._frameworks.names import pool_name, priority_word
+from tds._frameworks.names import pool_name, priority_word, queue_name
 
 
 @pytest.mark.parametrize(
@@ -14,7 +12,7 @@ from tds._frameworks.names import pool_name, priority_word
 def test_a_queue_is_a_valid_pool_from_which_its_name_can_be_read(queue):
     pool = pool_name(queue)
     _native.check_pool(pool)
-    assert unquote(re.sub("@(?=[0-9A-F]{2})", "%", pool)) == queue
+    assert queue_name(pool) == queue
 
 
 def test_valid_names_stay_and_long_ones_stay_apart():

@@ -271,7 +271,7 @@ fn judge_twin(task: &Task, delivered: Delivered<'_>, is_replay: bool) -> Twin {
     match delivered.is_redelivered {
         true if is_replay => Twin::Copy,
         _ if is_replay => Twin::Other,
-        _ if !is_plain => Twin::Copy,
+        _ if !is_plain || stable_hash::has_send_id(task) => Twin::Copy,
         false if !stable_hash::came_back(task) => Twin::Other,
         _ if task.given_id.is_empty() => Twin::InDoubt,
         _ => Twin::Copy,

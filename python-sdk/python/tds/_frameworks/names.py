@@ -8,6 +8,7 @@ _LONGEST_POOL = 64
 _DIGEST_DIGITS = 16
 # What no pool's name may have, an @ that would read as an escape, and the one reserved name.
 _TO_ESCAPE = re.compile(rb"[^A-Za-z0-9_:@-]|@(?=[0-9A-F]{2})|\A_(?=unrouted\Z)")
+_ESCAPED = re.compile(rb"@([0-9A-F]{2})")
 # The lowest AMQP priority that RabbitMQ's quorum queues serve first.
 _HIGH_IN_RABBITMQ = 5
 
@@ -20,6 +21,12 @@ def pool_name(queue: str) -> str:
         return name
     digest = hashlib.sha256(queue.encode()).hexdigest()[:_DIGEST_DIGITS]
     return f"{name[: _LONGEST_POOL - _DIGEST_DIGITS - 1]}:{digest}"
+
+
+def queue_name(pool: str) -> str:
+    """The queue whose pool it is. For a name that was cut short, another queue with that pool."""
+    queue = _ESCAPED.sub(lambda found: bytes([int(found[1], 16)]), pool.encode())
+    return queue.decode(errors="replace")
 
 
 def priority_word(priority: int | None, highest: int | None, usual: int | None = None) -> str:

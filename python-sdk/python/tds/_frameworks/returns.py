@@ -17,8 +17,11 @@ RETURNS_ARGUMENTS: dict[str, Any] = {
 
 _PREFETCH = 64
 _POLL_EVERY = 1.0
-_PAUSE_AFTER_TROUBLE = 1.0
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 30.0
 _MOST_TRIES = 100
+# While nothing at all can be recorded, the store is at fault. These take about a day.
+_MOST_TRIES_IN_OUTAGE = 3000
 
 
 def returns_queue(framework: str, pool: str) -> str:
@@ -32,6 +35,10 @@ class NotCompleted(Error):
     def status(self) -> str:
         """It is part of the text, since that is all that some stores of results keep."""
         return str(self).partition(":")[0]
+
+
+class ForAWorker(Exception):
+    """This producer does not know the task, so only a worker can fail it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +65,8 @@ class ReturnsReader(WireThread):
         self._fail = fail
         self._priority = int(is_worker)
         self._pools: set[str] = set()
+        self._store_works = True
+        self._pause = _FIRST_PAUSE
         self._start()
 
     def add(self, pool: str) -> None:
@@ -66,29 +75,40 @@ class ReturnsReader(WireThread):
             self._wake()
 
     def _serve(self, wire: Wire) -> None:
+        """What could not be recorded goes back to its queue when the wire closes."""
         pools: dict[str, str] = {}
+        had_trouble = False
         while not self._closing.is_set():
             for pool in self._pools.difference(pools.values()):
                 queue = returns_queue(self._framework, pool)
                 wire.declare(queue, RETURNS_ARGUMENTS)
                 pools[wire.consume(queue, _PREFETCH, self._priority)] = pool
             events = [it for it in wire.poll(_POLL_EVERY) if isinstance(it, Received)]
-            handled = [self._handle(wire, it, pools[it.consumer]) for it in events]
+            for event in events:
+                had_trouble |= not self._handle(wire, event, pools[event.consumer])
             self._note_success()
             # Most likely the store of results is away, and this thread's connection to it is broken.
-            if not all(handled):
-                self._closing.wait(_PAUSE_AFTER_TROUBLE)
+            if had_trouble and not events:
+                self._closing.wait(self._pause)
+                if not self._store_works:
+                    self._pause = min(2 * self._pause, _LONGEST_PAUSE)
                 return
 
     def _handle(self, wire: Wire, message: Received, pool: str) -> bool:
         try:
             if returned := _read(message, pool):
                 self._fail(returned)
+                self._store_works, self._pause = True, _FIRST_PAUSE
+        except ForAWorker:
+            return False
         except Exception:  # noqa: BLE001
-            is_last = message.headers.get("x-delivery-count", 0) >= _MOST_TRIES
+            most = _MOST_TRIES if self._store_works else _MOST_TRIES_IN_OUTAGE
+            is_last = message.headers.get("x-delivery-count", 0) >= most
+            self._store_works = False
             task, sequel = message.correlation_id, "giving up" if is_last else "trying again"
             log.exception("cannot record that the task %r did not complete; %s", task, sequel)
-            (wire.ack if is_last else wire.requeue)(message.tag)
+            if is_last:
+                wire.ack(message.tag)
             return False
         wire.ack(message.tag)
         return True

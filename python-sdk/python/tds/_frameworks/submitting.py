@@ -1,5 +1,6 @@
 """The headers with which a framework's task goes to tds."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -28,6 +29,9 @@ def terms_in(options: Mapping[str, Any]) -> dict[str, Any]:
 def task_headers(framework: str, pool: str, **options: Any) -> dict[str, Any]:
     """Raises `tds.Invalid` for an option that tds would reject."""
     headers = _native.task_headers(**options, reports_start=options.get("at_most_once") or None)
+    if options.get("at_most_once"):
+        # The frameworks publish a message again if its confirm is lost.
+        headers["x-tds-send-id"] = os.urandom(16).hex()
     return sendable(headers) | {"tds-return-to": returns_queue(framework, pool)}
 
 

@@ -19,7 +19,7 @@ from .._client import Client
 from .._domain import current_domain
 from .._errors import Invalid, NotFound
 from .._frameworks.attempt import FrameworkAttempt
-from .._frameworks.names import pool_name
+from .._frameworks.names import pool_name, queue_name
 from .._frameworks.submitting import TERMS, terms_in
 from ._results import found_result, new_id, new_result, pool_and_domain
 from ._task import Task, import_task
@@ -74,7 +74,8 @@ class Backend(base.BaseTaskBackend):  # type: ignore[misc]
     def get_result(self, result_id: str) -> Any:
         pool, domain = pool_and_domain(str(result_id))
         # With no QUEUES, Django allows any.
-        queue = next((it for it in self.queues or [pool] if pool_name(it) == pool), None)
+        queues = self.queues or [queue_name(pool)]
+        queue = next((it for it in queues if pool_name(it) == pool), None)
         try:
             info = queue and self._client.find(pool, result_id, domain=domain).show(with_input=True)
             if not info or (task := import_task(info.type or "")) is None:
@@ -99,7 +100,10 @@ class Backend(base.BaseTaskBackend):  # type: ignore[misc]
         options = {**_options(task), "content_type": "application/json", "keep_output": True}
         options["id"] = new_id(pool_name(task.queue_name), options["domain"])
         result = new_result(task, options["id"], args, kwargs, self.alias)
-        _body(result, timezone.now())
+        if (size := len(_body(result, timezone.now()))) > _native.MAX_BODY:
+            raise InvalidTask(
+                f"the arguments take {size} bytes, and {_native.MAX_BODY} at most fit"
+            )
         return result, options
 
     def _send(self, result: Any, options: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ from .._frameworks.internals import check_internals
 from .._frameworks.names import pool_name, priority_word
 from .._frameworks.returns import RETURNS_ARGUMENTS, ReturnsReader, returns_queue
 from .._frameworks.submitting import LONGEST_DELAY, TERMS, await_exchange, task_headers, terms_in
-from ._returns import FRAMEWORK, fail
+from ._returns import FRAMEWORK, fail_if_known
 from ._wire import PikaWire
 from ._worker import BothConsumer, TdsMessage, TdsWorker
 
@@ -185,7 +185,8 @@ class Broker(RabbitmqBroker):
         """So that a wait for a refused message ends even while no worker runs."""
         with self._lock:
             if not self._returns:
-                connect, on_return = partial(PikaWire, self.parameters), partial(fail, self)
+                connect = partial(PikaWire, self.parameters)
+                on_return = partial(fail_if_known, self)
                 self._returns = ReturnsReader(connect, FRAMEWORK, on_return, is_worker=False)
             self._returns.add(pool)
 

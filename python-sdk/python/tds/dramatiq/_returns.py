@@ -9,10 +9,17 @@ from dramatiq.middleware import Callbacks
 from dramatiq.results import ResultFailure, ResultMissing, Results
 
 from .._domain import DEFAULT_DOMAIN, domain
-from .._frameworks.returns import Returned
+from .._frameworks.returns import ForAWorker, Returned
 from .._frameworks.wire import log
 
 FRAMEWORK = "dramatiq"
+
+
+def fail_if_known(broker: Any, returned: Returned) -> None:
+    with suppress(DecodeError):
+        if Message.decode(returned.message.native).actor_name not in broker.actors:
+            raise ForAWorker
+    fail(broker, returned)
 
 
 def fail(broker: Any, returned: Returned) -> None:
