@@ -11,6 +11,8 @@ use tds_wire::{
     topology::{self, MAX_LANES},
 };
 
+use crate::serve::connections::BrokerConnections;
+
 /// Returns the lane's name.
 pub(super) async fn add(
     channels: &ChannelPool,
@@ -18,10 +20,27 @@ pub(super) async fn add(
     number: usize,
 ) -> amqp::Result<String> {
     let (lane, mark) = (topology::lane(pool, number), topology::lane_mark(pool, number));
-    channels.declare_exchange(&mark).await?;
+    // One that is there already, behind a gap, may hold tasks.
+    if channels.probe(&lane.name).await?.is_none() {
+        channels.declare_exchange(&mark).await?;
+    }
     channels.declare(&lane).await?;
     channels.delete_exchange(&mark.name).await?;
     Ok(lane.name)
+}
+
+/// Fails if a lane is unavailable, unless it is an unfinished one, which [`count`] deletes.
+pub(super) async fn check_available(broker: &BrokerConnections, pool: &Name) -> amqp::Result<()> {
+    for number in FIRST_LANES..MAX_LANES {
+        let mark = || topology::lane_mark(pool, number).name;
+        if let Err(error) =
+            broker.consuming.check_available(&topology::lane(pool, number).name).await
+            && !broker.declarations.has_exchange(&mark()).await?
+        {
+            return Err(error);
+        }
+    }
+    Ok(())
 }
 
 /// Lanes are added one at a time, so only the last can be unfinished. That one is deleted.

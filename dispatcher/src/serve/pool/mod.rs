@@ -23,10 +23,10 @@ use std::{
 use futures::future::try_join_all;
 use tds_amqp::{self as amqp, Backoff, Publisher};
 use tds_config::{PoolSettings, Stored};
-use tds_pool::{DeclaredQueues, FIRST_LANES, Owner, journal::Recovery};
+use tds_pool::{DeclaredQueues, Owner, journal::Recovery};
 use tds_wire::{
     Message, Name,
-    topology::{self, MAX_LANES, Queue},
+    topology::{self, Queue},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -181,10 +181,10 @@ impl PoolTask {
             anyhow::bail!("its journal is left alone until a policy is mended. {policy}");
         }
         let settings = self.process.settings(&self.pool);
-        let lanes = (FIRST_LANES..MAX_LANES).map(|number| topology::lane(&self.pool, number));
-        for queue in tds_pool::queues(&self.pool, &settings).into_iter().chain(lanes) {
+        for queue in tds_pool::queues(&self.pool, &settings) {
             self.broker.consuming.check_available(&queue.name).await?;
         }
+        lanes::check_available(&self.broker, &self.pool).await?;
         if let Some(queue) = &settings.passthrough_queue
             && let Err(amqp::Error::AccessRefused(cause)) = self.broker.probes.probe(queue).await
         {
