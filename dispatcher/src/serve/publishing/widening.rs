@@ -62,6 +62,10 @@ impl Widening {
         self.distance.note_confirm(took);
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        !matches!(self.step, Step::Own { .. })
+    }
+
     /// Messages are waiting for room in the window.
     pub(super) fn note_full_window(&mut self) {
         if let (Step::Shared, Some((connections, pool))) = (&self.step, &self.offer)

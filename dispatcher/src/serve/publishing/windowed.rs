@@ -117,7 +117,10 @@ async fn deliver(
             biased;
             ((message, answer, sent), confirm) = window.confirmed() => {
                 if matches!(confirm, Ok(Confirm::Stored)) {
-                    progress.note_confirmed(sent);
+                    // Results travel on the shared connection, which another says nothing about.
+                    if widening.is_shared() {
+                        progress.note_confirmed(sent);
+                    }
                     widening.note_confirm(sent.elapsed());
                 }
                 turns.confirmed(message);
