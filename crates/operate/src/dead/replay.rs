@@ -23,6 +23,9 @@ pub struct Replayed {
     pub left: BTreeMap<&'static str, u64>,
 }
 
+/// An interrupted replay leaves at most so many both submitted and dead.
+const MOST_IN_DOUBT: u64 = 2048;
+
 enum Resubmission {
     Inbox(Box<Inbound>),
     Intake(Box<Message>),
@@ -52,8 +55,8 @@ impl DeadLetters {
         let mut batch = PublishBatch::new(&publishing.publisher().await?);
         let (mut counts, mut packed) = (Replayed::default(), PackedLetters::default());
         let outcome = async {
-            let mut letters = in_order(found)?.peekable();
-            while let Some(letter) = letters.next() {
+            let mut letters = (1..).zip(in_order(found)?).peekable();
+            while let Some((number, letter)) = letters.next() {
                 let (tag, letter) = letter?;
                 match resubmission(letter, &pool) {
                     Ok(Resubmission::Inbox(record)) => {
@@ -66,7 +69,7 @@ impl DeadLetters {
                     Ok(Resubmission::Intake(message)) => batch.push(vec![tag], vec![*message]),
                     Err(why) => *counts.left.entry(why).or_default() += 1,
                 }
-                if batch.is_full() || letters.peek().is_none() {
+                if batch.is_full() || number % MOST_IN_DOUBT == 0 || letters.peek().is_none() {
                     packed.move_to(&mut batch, &pool);
                     let tags = batch.send().await?.concat();
                     counts.replayed += tags.len() as u64;
