@@ -49,18 +49,19 @@ pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let ports = Ports { main, api: None, tls: None, loopback_users: vec!["guest".into()] };
     let dispatching =
         crate::serve::run(config, watcher, broker.url().parse()?, ApiAddress::GUESSED, ports);
+    let text = announcement(broker.url(), page, args.folder.as_deref(), globals);
     let announcing = async {
         while health::check(page).await.is_err() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let text = announcement(broker.url(), page, args.folder.as_deref(), globals);
         // A reader that wants only the first line may leave at once.
         let _ = io::stdout().write_all(text.as_bytes());
-        broker.failure().await
+        std::future::pending().await
     };
     let outcome = tokio::select! {
         outcome = dispatching => outcome,
-        failure = announcing => return Err(failure).context("the broker has ended"),
+        never = announcing => never,
+        failure = broker.failure() => return Err(failure).context("the broker has ended"),
     };
     if args.folder.is_some() {
         tokio::select! {
