@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::task::TaskTracker;
+use tracing::{Dispatch, dispatcher};
 
 use crate::{errors::Error, logs::Log};
 
@@ -36,13 +37,17 @@ impl Runtime {
     }
 
     fn start() -> PyResult<Self> {
-        let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
-        let (tasks, log) = (runtime.handle().clone(), Arc::<Log>::default());
-        let subscriber = log.subscriber();
+        let log = Arc::<Log>::default();
+        let subscriber = Dispatch::new(log.subscriber());
+        // For good, and on the threads for blocking work too, such as reading a secret's file.
+        let log_this_thread = move || mem::forget(dispatcher::set_default(&subscriber));
+        let mut builder = Builder::new_current_thread();
+        builder.enable_io().enable_time().on_thread_start(log_this_thread.clone());
+        let runtime = builder.build()?;
+        let tasks = runtime.handle().clone();
         thread::Builder::new().name("tds".into()).spawn(move || {
-            tracing::subscriber::with_default(subscriber, || {
-                runtime.block_on(future::pending::<()>());
-            });
+            log_this_thread();
+            runtime.block_on(future::pending::<()>());
         })?;
         let sends = TaskTracker::new();
         sends.close();
