@@ -24,10 +24,7 @@ use futures::future::try_join_all;
 use tds_amqp::{self as amqp, Backoff, Publisher};
 use tds_config::{PoolSettings, Stored};
 use tds_pool::{DeclaredQueues, Owner, journal::Recovery};
-use tds_wire::{
-    Message, Name,
-    topology::{self, Queue},
-};
+use tds_wire::{Message, Name, topology::Queue};
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
