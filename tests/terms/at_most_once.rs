@@ -74,7 +74,7 @@ async fn one_that_surely_did_not_start_still_runs() {
 async fn a_message_that_its_client_publishes_again_runs_once() {
     let system = System::new().await;
     let _dispatcher = system.serve("[pools.work]").await;
-    let (mut client, mut worker) = (system.client("web").await, system.worker("work", 1).await);
+    let (client, mut worker) = (system.client("web").await, system.worker("work", 1).await);
     let sent = |send_id| once(task("acme")).id("pay").header("x-tds-send-id", send_id);
     client.submit_many([sent(1), sent(1), sent(2), once(task("acme")).id("last")]).await;
     for id in ["pay", "pay", "last"] {
