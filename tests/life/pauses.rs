@@ -94,6 +94,18 @@ async fn a_purge_reaches_lanes_delays_and_the_worker_queue_across_a_crash() {
 }
 
 #[tokio::test]
+async fn a_replay_straight_after_a_large_purge_brings_back_every_task() {
+    let system = System::new().await;
+    let _dispatcher = system.serve(&jobs("")).await;
+    system.client("web").await.submit_many(numbered("acme", 10_000)).await;
+    await_counts(&system, &[("waiting", 10_000)]).await;
+
+    system.run(&["purge", "jobs", "--yes"]).await.success();
+    let replay = system.run(&["dead", "replay", "jobs"]).await;
+    assert_eq!(replay.success(), "replayed 10000 dead letters\n");
+}
+
+#[tokio::test]
 async fn a_command_says_when_there_is_no_dispatcher_or_no_such_pool() {
     let system = System::new().await;
     let for_the_owner: [&[&str]; 3] =

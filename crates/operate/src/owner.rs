@@ -47,6 +47,29 @@ pub async fn has_read_all(connection: &Connection, pool: &Name) -> Result<bool, 
     Ok(true)
 }
 
+/// How many of the pool's tasks are over and still lack their result or dead letter, as after a
+/// large purge. It is 0 with no dispatcher, since none can come then.
+pub async fn still_ending(connection: &Connection, pool: &Name) -> u64 {
+    let answer = ask_if_there(connection, Command::Status, pool).await;
+    answer.and_then(<Box<PoolReport>>::from_answer).map_or(0, |report| report.status.ending)
+}
+
+/// Waits for the `ending` tasks, and returns how many are left. It gives up once they stop getting
+/// fewer, so that a domain whose tasks keep ending cannot hold it.
+pub async fn await_endings(connection: &Connection, pool: &Name, mut ending: u64) -> u64 {
+    let (mut fewest, mut give_up) = (ending, Instant::now() + READING_PATIENCE);
+    while ending > 0 && Instant::now() < give_up {
+        sleep(ASK_AGAIN_AFTER).await;
+        ending = still_ending(connection, pool).await;
+        if ending < fewest {
+            (fewest, give_up) = (ending, Instant::now() + READING_PATIENCE);
+        }
+    }
+    // The last ones are sent, and perhaps not yet in their queue.
+    sleep(ASK_AGAIN_AFTER).await;
+    ending
+}
+
 /// Asks only once, because some commands also work with no dispatcher.
 pub async fn ask_if_there(
     connection: &Connection,

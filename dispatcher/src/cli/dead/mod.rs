@@ -8,7 +8,7 @@ use tds_observe::words::counted;
 use tds_operate::dead::{DeadLetters, Replayed, Selection};
 use tds_wire::{DomainName, Name};
 
-use super::{Globals, print_line, terminal::confirm};
+use super::{Globals, owner, print_line, terminal::confirm};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -52,27 +52,47 @@ pub(super) async fn run(globals: &Globals, command: Command) -> anyhow::Result<(
     }
 }
 
+/// What to do about tasks that are over, and not yet dead letters.
+#[derive(PartialEq)]
+enum Coming {
+    Await,
+    Mention,
+}
+
 impl Filter {
-    async fn read(&self, globals: &Globals) -> anyhow::Result<(Connection, DeadLetters)> {
+    async fn read(
+        &self,
+        globals: &Globals,
+        coming: Coming,
+    ) -> anyhow::Result<(Connection, DeadLetters)> {
         let Self { pool, domain, id } = self;
         let selection =
             Selection { domain: domain.clone(), id: id.clone(), ..Selection::default() };
         let retention = globals.load_config()?.map(|config| config.pool(pool).retention);
         let connection = globals.connect("dead").await?;
+        let mut ending = owner::still_ending(&connection, pool).await;
+        if ending > 0 && coming == Coming::Await {
+            eprintln!("note: waiting for the dead letters of {}", counted(ending, "task"));
+            ending = owner::await_endings(&connection, pool, ending).await;
+        }
+        if ending > 0 {
+            let tasks = counted(ending, "task");
+            eprintln!("note: the dead letters of up to {tasks} are still to come: run this again");
+        }
         let letters = DeadLetters::read(&connection, pool, &selection, retention).await?;
         Ok((connection, letters))
     }
 }
 
 async fn list(globals: &Globals, filter: &Filter, json: bool) -> anyhow::Result<()> {
-    let (connection, letters) = filter.read(globals).await?;
+    let (connection, letters) = filter.read(globals, Coming::Mention).await?;
     let letters = letters.list().await?;
     connection.close().await;
     if json { print::json(letters) } else { print::tables(letters) }
 }
 
 async fn replay(globals: &Globals, filter: &Filter) -> anyhow::Result<()> {
-    let (connection, letters) = filter.read(globals).await?;
+    let (connection, letters) = filter.read(globals, Coming::Await).await?;
     let publishing = globals.connect("dead replay").await?;
     let Replayed { replayed, left } = letters.replay(&publishing).await?;
     tokio::join!(connection.close(), publishing.close());
@@ -88,7 +108,7 @@ async fn discard(globals: &Globals, filter: &Filter, yes: bool) -> anyhow::Resul
         let question = format!("Drop every dead letter of {}, for good?", filter.pool);
         confirm(&question, "nothing was dropped")?;
     }
-    let (connection, letters) = filter.read(globals).await?;
+    let (connection, letters) = filter.read(globals, Coming::Await).await?;
     let dropped = letters.discard().await?;
     connection.close().await;
     print_line(format!("dropped {}", counted(dropped, "dead letter")))
