@@ -311,6 +311,8 @@ mod tests {
             (good().deadline(SystemTime::now() + 6 * years), "0 to 3660 days"),
             (good().cost(-1.0), "from 0 to 1000000000000"),
             (good().cost(f64::NAN), "from 0 to 1000000000000"),
+            (good().debounce(Duration::from_secs(1)), "needs the option unique"),
+            (good().unique_for(Duration::from_secs(1)), "needs the option unique"),
             (good().key(""), "1 to 256 bytes"),
             (good().key("a".repeat(257)), "1 to 256 bytes"),
             (good().header("tds-user", "root"), "reserved"),

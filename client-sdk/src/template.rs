@@ -85,6 +85,12 @@ fn encode(properties: &Properties) -> Result<Bytes> {
     if *properties == Properties::default() {
         return Ok(Bytes::new());
     }
+    // Options come in any order, so only now is it known that one is missing.
+    let has = |name| properties.headers.has_value(name);
+    if (has(header::UNIQUE_MS) || has(header::DEBOUNCE_MS)) && !has(header::UNIQUE) {
+        let reason = "a debounce, or a time for which a text stays taken, needs the option unique";
+        return Err(Error::Invalid(reason.into()));
+    }
     let encoded = properties.encode().map_err(Error::invalid)?;
     if encoded.len() > MAX_PROPERTIES {
         let size = encoded.len();
