@@ -77,6 +77,7 @@ fn a_bad_schedule_is_refused_with_the_cause() {
         ("cron = '@daily'\ntimezone = 'Europe/Lisboa'", "timezone: must be a time zone"),
         ("cron = '@daily'\ntimezone = '../../etc/passwd'", "timezone: must be a time zone"),
         ("cron = '@daily'\nevery = '1m'", "keep one of them"),
+        ("every = '1d'\ntimezone = 'Asia/Tokyo'", "timezone: does not apply to every"),
         ("every = '1500ms'", "a whole number of seconds"),
         ("every = '0s'", "from \"1s\""),
         ("every = '1s'\noverlap = 'queue'", "one of \"skip\", \"allow\""),

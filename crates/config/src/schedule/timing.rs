@@ -16,6 +16,7 @@ use crate::{
 };
 
 const MICROS: u64 = 1_000_000;
+const HOUR_SECS: u64 = 3600;
 const MAX_EXPRESSION: usize = 255;
 const MAX_CACHED: usize = 10_000;
 
@@ -64,7 +65,16 @@ impl Timing {
         let zone = table.get("timezone", read_zone)?;
         match (table.field("cron"), table.field("every")) {
             (Some(cron), None) => Ok(Self::Cron(crons.read(cron)?, zone.unwrap_or(TimeZone::UTC))),
-            (None, Some(every)) => read_period(every).map(|it| Self::Every(it.as_secs())),
+            (None, Some(every)) => {
+                let period = read_period(every)?.as_secs();
+                // Whoever names a zone beside a long period expects ticks by its wall clock.
+                if period > HOUR_SECS && zone.is_some_and(|it| it.iana_name() != Some("UTC")) {
+                    let why = "does not apply to every, which counts in UTC: use cron, such as \
+                               \"0 0 * * *\" for each midnight";
+                    return Err(table.error("timezone", why));
+                }
+                Ok(Self::Every(period))
+            }
             (Some(_), Some(every)) => {
                 Err(every.error("cannot stand beside cron: keep one of them"))
             }
