@@ -71,6 +71,12 @@ impl One {
         Which::from(&self.id).with_uid(self.uid)
     }
 
+    /// It names where tds looked, since a misspelt pool or domain is the likeliest cause.
+    fn unknown(&self) -> anyhow::Error {
+        let Self { pool, domain, id, .. } = self;
+        anyhow!("in the pool {pool} and the domain {domain}, {}", Error::Unknown(id.clone()))
+    }
+
     fn of(&self, client: &Client) -> tds_client::Result<TaskRef<tds_client::Bytes>> {
         client.domain(&self.domain)?.task(&self.pool, self.which())
     }
@@ -95,7 +101,7 @@ async fn show(globals: &Globals, client: &Client, task: &One) -> anyhow::Result<
     match or_as_operator(answer, globals, &task.pool, Some(&task.domain), question).await? {
         Answer::Task(Some(found)) if task.json => print_line(serde_json::to_string(&found)?),
         Answer::Task(Some(found)) => print_line(describe(&found)),
-        _ => Err(Error::Unknown(task.id.clone()).into()),
+        _ => Err(task.unknown()),
     }
 }
 
@@ -119,7 +125,7 @@ async fn start(globals: &Globals, client: &Client, task: &One) -> anyhow::Result
     let Answer::Started(started) =
         or_as_operator(answer, globals, &task.pool, Some(&task.domain), question).await?
     else {
-        return Err(Error::Unknown(task.id.clone()).into());
+        return Err(task.unknown());
     };
     let Started { was_delayed, task: found } = &started;
     match found.status() {
@@ -174,7 +180,9 @@ async fn list(
         ]
     });
     match table(rows) {
-        lines if lines.is_empty() => print_line("No task is running or waiting."),
+        lines if lines.is_empty() => {
+            print_line("No task is running or waiting. `tds status` counts delayed ones.")
+        }
         lines => print_line(lines.join("\n")),
     }
 }
@@ -245,7 +253,7 @@ fn describe(task: &TaskInfo) -> String {
             text("ENDED", attempt.ended),
             text("WORKER", &attempt.worker),
             text("OUTCOME", &attempt.outcome),
-            text("ERROR", &attempt.error),
+            text("ERROR", attempt.error.lines().next().unwrap_or_default()),
         ]
     }));
     lines.extend((!history.is_empty()).then(String::new).into_iter().chain(history));

@@ -89,6 +89,7 @@ def test_a_wrong_call_is_refused_with_its_cause_and_no_password(system, shop):
     cases = [
         (["nowhere:app"], 2, "there is no module nowhere"),
         (["shop.py/x"], 2, "is not MODULE:APP"),
+        (["shop.py:app"], 2, "not its file: shop:app"),
         (["shop:nothing"], 2, "has nothing named nothing"),
         (["shop:leftover"], 2, "not a tds.App"),
         (["shop:app", "--pool", "other"], 2, "its pools are: shop, bytes"),

@@ -71,9 +71,11 @@ pub(super) fn all(pool: &PoolReport, bottleneck: Bottleneck, noisy: &[DomainName
 }
 
 fn noisy_domain(pool: &PoolReport, domain: &DomainReport) -> String {
+    let is_limited = domain.backlog.as_ref().is_some_and(|it| it.rate_limit_per_sec.is_some());
+    let curb = if is_limited { "max_backlog" } else { "max_backlog or rate_limit" };
     format!(
         "The domain {} is noisy: it has {} of the {} waiting tasks and {} of worker time. \
-         Others still get their share; max_backlog or rate_limit would curb it.",
+         Others still get their share; {curb} would curb it.",
         domain.domain,
         domain.waiting(),
         pool.status.waiting,

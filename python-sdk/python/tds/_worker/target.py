@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+from pathlib import Path
 from typing import Any
 
 from .._app import App
@@ -14,6 +15,8 @@ def load_app(target: str) -> App:
     module_name, _, name = target.partition(":")
     if not all(word.isidentifier() for word in module_name.split(".")):
         raise Invalid(f"{target!r} is not MODULE:APP, such as shop.tasks:app")
+    if module_name.endswith(".py") and Path(module_name).is_file():
+        raise Invalid(f"name the module and not its file: {module_name[:-3]}:{name or 'app'}")
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
