@@ -31,9 +31,6 @@ pub(super) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let (config, watcher) = watch_config(globals)?;
-    if globals.config.is_none() {
-        tracing::info!("using the default settings: name a file with --config or TDS_CONFIG");
-    }
     let urls = globals.broker_urls()?;
     let ports = args.open_ports(globals).await?;
     crate::serve::run(config, watcher, urls, ApiAddress::from_environment()?, ports).await

@@ -102,7 +102,7 @@ pub(crate) async fn run(
         process.shutdown.cancel();
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
-    let address = ports.main.local_addr()?;
+    let (address, has_file) = (ports.main.local_addr()?, watcher.is_some());
     let http =
         tokio::spawn(ports.serve(process.observer.clone(), urls.clone(), process.config.clone()));
     let dispatching = async {
@@ -114,6 +114,9 @@ pub(crate) async fn run(
         };
         let broker = broker?;
         tracing::info!(broker = %urls, http = %address, dispatcher = %process.id, "connected");
+        if !has_file {
+            tracing::info!("using the default settings: name a file with --config or TDS_CONFIG");
+        }
         let pools = archive::beside(keep_dispatching(&process, broker), &process);
         tokio::try_join!(pools, kafka_sources::run(&process).map(Ok)).map(drop)
     };
