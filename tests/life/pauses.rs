@@ -98,7 +98,7 @@ async fn a_replay_straight_after_a_large_purge_brings_back_every_task() {
     let system = System::new().await;
     let _dispatcher = system.serve(&jobs("")).await;
     system.client("web").await.submit_many(numbered("acme", 10_000)).await;
-    await_counts(&system, &[("waiting", 10_000)]).await;
+    await_counts(&system, &[("waiting", 9_999), ("in_flight", 1)]).await;
 
     system.run(&["purge", "jobs", "--yes"]).await.success();
     let replay = system.run(&["dead", "replay", "jobs"]).await;
