@@ -10,8 +10,11 @@ use tds_wire::{
     topology::{self, Queue},
 };
 
-use super::{Contents, replay::Entries};
-use crate::record::{Entry, Label};
+use super::{
+    Contents,
+    replay::{EncodedEntry, Entries},
+};
+use crate::record::Label;
 
 /// Someone who has subscribed to a pool's journal, with [`Self::PREFETCH`].
 #[derive(Debug)]
@@ -106,8 +109,8 @@ impl Candidate {
         self.tags.push(delivery.tag);
         match Label::of(&delivery.message) {
             Some(Label::Entry { owner, number }) => {
-                let entries = Entry::from_body(&delivery.message.body)?;
-                self.entries.extend(entries.into_iter().map(|entry| ((owner, number), entry)));
+                let entry = EncodedEntry::read(&delivery.message.body)?;
+                self.entries.extend(entry.map(|entry| ((owner, number), entry)));
             }
             Some(Label::Claim { owner }) => {
                 self.claims.insert(owner);

@@ -37,6 +37,10 @@ use crate::{
 
 /// The broker has an acknowledgement this long after it was sent, and two round trips.
 const ACK_TRAVELS: Micros = 100 * MILLISECOND;
+/// The bounds of what one turn adds to a snapshot. A large task counts as several items.
+const PART_ITEMS: (usize, usize) = (1000, 16_000);
+/// About the least that an item takes.
+const BYTES_PER_ITEM: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct Journal {
@@ -123,6 +127,12 @@ impl Journal {
         (cx.is_running() && entry <= self.writer.echoed()).then_some(cursor)
     }
 
+    /// How many domains, cancels and tasks the snapshot's next part should have, after `changes`.
+    /// It keeps pace with the other changes, since a successor has to read all of those too.
+    pub(crate) fn begin_part(&mut self, changes: &[Change]) -> usize {
+        (self.writer.begin_part(changes) / BYTES_PER_ITEM).clamp(PART_ITEMS.0, PART_ITEMS.1)
+    }
+
     /// `changes` end with a part of the snapshot, which goes on at `next` or else is whole.
     pub(crate) fn continue_snapshot(
         &mut self,
@@ -134,6 +144,7 @@ impl Journal {
             Some(_) => self.append(changes, false, cx),
             None => self.writer.end_snapshot(cx.stamp, changes),
         };
+        self.writer.end_part();
         self.snapshot = next.map(|cursor| (cursor, self.writer.written()));
         if entries.is_empty() {
             cx.wake_at(cx.now);

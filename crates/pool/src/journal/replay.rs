@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tds_wire::record::Mark;
+use bytes::Bytes;
+use tds_wire::{pack::BrokenPack, record::Mark};
 
 use crate::record::{
     CancelRecord, Change, Crashes, DomainClaims, DomainKeys, DomainRecord, EarlyStart, Entry,
@@ -10,7 +11,30 @@ use crate::record::{
 };
 
 /// Entries by owner and number.
-pub(super) type Entries = BTreeMap<(u64, u64), Entry>;
+pub(super) type Entries = BTreeMap<(u64, u64), EncodedEntry>;
+
+/// An entry that waits for its turn in the replay. Decoded, it would be several times as large.
+#[derive(Debug)]
+pub(super) struct EncodedEntry {
+    pub(super) epoch: u64,
+    pub(super) snapshot_from: Option<u64>,
+    body: Bytes,
+}
+
+impl EncodedEntry {
+    pub(super) fn read(body: &Bytes) -> Result<Option<Self>, BrokenPack> {
+        let entry = Entry::from_body(body)?.pop();
+        Ok(entry.map(|Entry { epoch, snapshot_from, .. }| Self {
+            epoch,
+            snapshot_from,
+            body: body.clone(),
+        }))
+    }
+
+    fn decode(self) -> Option<Entry> {
+        Entry::from_body(&self.body).ok()?.pop()
+    }
+}
 
 /// What the last owner left.
 #[derive(Debug, Default)]
@@ -59,7 +83,9 @@ impl Contents {
 
     fn follow(entries: &mut Entries, owner: u64, first: u64) -> Self {
         let (mut contents, mut batch) = (Self::default(), Vec::new());
-        for entry in (first..=u64::MAX).map_while(|number| entries.remove(&(owner, number))) {
+        for entry in
+            (first..=u64::MAX).map_while(|number| entries.remove(&(owner, number))?.decode())
+        {
             batch.extend(entry.changes.into_iter().filter_map(|record| record.change));
             if !entry.is_continued {
                 (contents.stamp, contents.released) = (entry.stamp, entry.released);

@@ -69,3 +69,31 @@ fn what_follows_acknowledgements_waits_for_them_to_travel() {
     cx.now = cx.wake;
     assert!(matches!(journal.next_after_acks(&cx), Some(AfterAcks::Purge(7))));
 }
+
+#[test]
+fn a_snapshot_keeps_pace_with_other_changes_and_they_do_not_put_off_the_next() {
+    let (mut journal, mut cx) = start();
+    let megabyte = || vec![Change::Gone(u64::MAX); 100_000];
+    journal.writer.begin_snapshot(1);
+    assert_eq!(journal.begin_part(&[]), PART_ITEMS.0);
+    journal.continue_snapshot(Vec::new(), Some(Cursor::Pool), &mut cx);
+
+    for _ in 0..3 {
+        journal.append(megabyte(), false, &cx);
+    }
+    assert_eq!(journal.begin_part(&[]), PART_ITEMS.1);
+    journal.continue_snapshot(Vec::new(), Some(Cursor::Pool), &mut cx);
+    assert_eq!(journal.begin_part(&[]), PART_ITEMS.0);
+    journal.continue_snapshot(Vec::new(), None, &mut cx);
+
+    let written = journal.writer.written();
+    for number in 1..=written {
+        let label = crate::record::Label::Entry { owner: 1, number };
+        echo(&mut journal, &label.message(&cx.pool, Default::default()), &mut cx).unwrap();
+    }
+    assert!(!journal.writer.wants_snapshot(2, false));
+    for _ in 0..5 {
+        journal.append(megabyte(), false, &cx);
+    }
+    assert!(journal.writer.wants_snapshot(2, false));
+}

@@ -39,6 +39,10 @@ pub(crate) struct Writer {
     snapshot_bytes: usize,
     snapshot_at: Micros,
     bytes_since_snapshot: usize,
+    /// How many of those the snapshot that is being written has kept pace with, its own included.
+    bytes_at_last_part: usize,
+    /// How many of them are other changes than the snapshot's own.
+    bytes_beside_snapshot: usize,
 }
 
 impl Writer {
@@ -59,6 +63,8 @@ impl Writer {
             snapshot_bytes: 0,
             snapshot_at: 0,
             bytes_since_snapshot: 0,
+            bytes_at_last_part: 0,
+            bytes_beside_snapshot: 0,
         }
     }
 
@@ -137,7 +143,20 @@ impl Writer {
     /// The entries from now up to [`Self::end_snapshot`] must say all that there is to know.
     pub(crate) fn begin_snapshot(&mut self, now: Micros) {
         (self.snapshot_from, self.snapshot_at) = (Some(self.written + 1), now);
-        self.bytes_since_snapshot = 0;
+        (self.bytes_since_snapshot, self.bytes_at_last_part, self.bytes_beside_snapshot) =
+            (0, 0, 0);
+    }
+
+    /// The size of the other changes since the snapshot's last part, with `changes` still to write.
+    pub(crate) fn begin_part(&mut self, changes: &[Change]) -> usize {
+        let unwritten: usize = changes.iter().map(Change::encoded_len).sum();
+        let bytes = self.bytes_since_snapshot - self.bytes_at_last_part + unwritten;
+        self.bytes_beside_snapshot += bytes;
+        bytes
+    }
+
+    pub(crate) fn end_part(&mut self) {
+        self.bytes_at_last_part = self.bytes_since_snapshot;
     }
 
     pub(crate) fn end_snapshot(&mut self, stamp: u64, changes: Vec<Change>) -> Vec<Message> {
@@ -145,7 +164,8 @@ impl Writer {
         let messages = self.write(changes, Entry { snapshot_from, stamp, ..Entry::default() });
         self.snapshot = snapshot_from.map(|first| (first, self.written));
         self.established_at.get_or_insert(self.written);
-        self.snapshot_bytes = std::mem::take(&mut self.bytes_since_snapshot);
+        self.snapshot_bytes = std::mem::take(&mut self.bytes_since_snapshot)
+            .saturating_sub(self.bytes_beside_snapshot);
         messages
     }
 

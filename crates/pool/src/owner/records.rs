@@ -15,9 +15,6 @@ use crate::{
     record::{Change, DomainRecord, PoolRecord, RunRecord, Scope, TakenRecord, TaskRecord},
 };
 
-/// One turn adds about this many domains, cancels and tasks to a snapshot. A large task counts as several.
-const SNAPSHOT_PER_TURN: usize = 1000;
-
 impl Owner {
     pub(super) fn commit(&mut self) {
         if !self.is_idle() {
@@ -46,7 +43,8 @@ impl Owner {
         let Some(cursor) = self.journal.snapshot_cursor(self.tasks.is_empty(), &self.cx) else {
             return self.journal.append(changes, released, &self.cx);
         };
-        let next = self.describe(cursor, SNAPSHOT_PER_TURN, &mut changes);
+        let budget = self.journal.begin_part(&changes);
+        let next = self.describe(cursor, budget, &mut changes);
         self.journal.continue_snapshot(changes, next, &mut self.cx)
     }
 
