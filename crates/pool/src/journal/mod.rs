@@ -37,10 +37,8 @@ use crate::{
 
 /// The broker has an acknowledgement this long after it was sent, and two round trips.
 const ACK_TRAVELS: Micros = 100 * MILLISECOND;
-/// The bounds of what one turn adds to a snapshot. A large task counts as several items.
-const PART_ITEMS: (usize, usize) = (1000, 16_000);
-/// About the least that an item takes.
-const BYTES_PER_ITEM: usize = 128;
+/// A snapshot's part grows no further from this size, or it would hold up the entries behind it.
+const FULL_PART_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Journal {
@@ -127,10 +125,10 @@ impl Journal {
         (cx.is_running() && entry <= self.writer.echoed()).then_some(cursor)
     }
 
-    /// How many domains, cancels and tasks the snapshot's next part should have, after `changes`.
+    /// How many bytes the snapshot's next part should have, after `changes`.
     /// It keeps pace with the other changes, since a successor has to read all of those too.
     pub(crate) fn begin_part(&mut self, changes: &[Change]) -> usize {
-        (self.writer.begin_part(changes) / BYTES_PER_ITEM).clamp(PART_ITEMS.0, PART_ITEMS.1)
+        self.writer.begin_part(changes).min(FULL_PART_BYTES)
     }
 
     /// `changes` end with a part of the snapshot, which goes on at `next` or else is whole.

@@ -75,15 +75,15 @@ fn a_snapshot_keeps_pace_with_other_changes_and_they_do_not_put_off_the_next() {
     let (mut journal, mut cx) = start();
     let megabyte = || vec![Change::Gone(u64::MAX); 100_000];
     journal.writer.begin_snapshot(1);
-    assert_eq!(journal.begin_part(&[]), PART_ITEMS.0);
+    assert_eq!(journal.begin_part(&[]), 0);
     journal.continue_snapshot(Vec::new(), Some(Cursor::Pool), &mut cx);
 
     for _ in 0..3 {
         journal.append(megabyte(), false, &cx);
     }
-    assert_eq!(journal.begin_part(&[]), PART_ITEMS.1);
+    assert_eq!(journal.begin_part(&[]), FULL_PART_BYTES);
     journal.continue_snapshot(Vec::new(), Some(Cursor::Pool), &mut cx);
-    assert_eq!(journal.begin_part(&[]), PART_ITEMS.0);
+    assert_eq!(journal.begin_part(&[]), 0);
     journal.continue_snapshot(Vec::new(), None, &mut cx);
 
     let written = journal.writer.written();

@@ -15,6 +15,10 @@ use crate::{
     record::{Change, DomainRecord, PoolRecord, RunRecord, Scope, TakenRecord, TaskRecord},
 };
 
+/// A snapshot grows by about this many domains, cancels and tasks at a time. A large task counts as several.
+const ITEMS_PER_STEP: usize = 1000;
+const MOST_STEPS_PER_PART: usize = 16;
+
 impl Owner {
     pub(super) fn commit(&mut self) {
         if !self.is_idle() {
@@ -43,8 +47,8 @@ impl Owner {
         let Some(cursor) = self.journal.snapshot_cursor(self.tasks.is_empty(), &self.cx) else {
             return self.journal.append(changes, released, &self.cx);
         };
-        let budget = self.journal.begin_part(&changes);
-        let next = self.describe(cursor, budget, &mut changes);
+        let bytes = self.journal.begin_part(&changes);
+        let next = self.describe_part(cursor, bytes, &mut changes);
         self.journal.continue_snapshot(changes, next, &mut self.cx)
     }
 
@@ -107,6 +111,24 @@ impl Owner {
         let mut changes = Vec::new();
         self.describe(Cursor::Pool, usize::MAX, &mut changes);
         self.journal.whole_snapshot(changes, &self.cx)
+    }
+
+    /// Adds one step to a snapshot, and more until they have `bytes`.
+    fn describe_part(
+        &self,
+        mut cursor: Cursor,
+        mut bytes: usize,
+        changes: &mut Vec<Change>,
+    ) -> Option<Cursor> {
+        for _ in 0..MOST_STEPS_PER_PART {
+            let from = changes.len();
+            cursor = self.describe(cursor, ITEMS_PER_STEP, changes)?;
+            bytes = bytes.saturating_sub(changes[from..].iter().map(Change::encoded_len).sum());
+            if bytes == 0 {
+                break;
+            }
+        }
+        Some(cursor)
     }
 
     /// Adds to a snapshot until `budget` is used up. Returns where to go on, unless that was all.
