@@ -152,12 +152,11 @@ def crash() -> None:
 
 
 @app.task(pool="shop")
-def use_multiprocessing() -> int | None:
-    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1000])
+def fork_and_terminate() -> int | None:
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
     child.start()
-    while child.exitcode is None:
-        child.terminate()
-        child.join(0.1)
+    child.terminate()
+    child.join()
     return child.exitcode
 
 

@@ -34,7 +34,7 @@ def test_tasks_run_as_they_do_on_threads(supervised):
     assert supervised.app.submit("bytes", b"a").finished(DEADLINE).headers == {"by": "python"}
     unfit = supervised.app.submit("bytes", b"a", task_type="unfit").finished(DEADLINE)
     assert "headers must be" in unfit.error
-    assert supervised.use_multiprocessing.submit().result(DEADLINE) == -signal.SIGTERM
+    assert supervised.fork_and_terminate.submit().result(DEADLINE) == -signal.SIGTERM
 
 
 def test_a_segfault_costs_the_task_an_attempt(supervised):

@@ -46,7 +46,13 @@ def test_every_slot_runs_at_once_and_no_more(system, shop, tmp_path):
     assert len(list(tmp_path.glob("*.run"))) == 5
     (tmp_path / "go").touch()
     assert [handle.result(DEADLINE) for handle in handles] == [1] * 8
-    assert shop.use_multiprocessing.submit().result(DEADLINE) == -signal.SIGTERM
+
+
+def test_a_process_that_a_handler_has_just_forked_ends_at_one_sigterm(system, shop):
+    system.serve()
+    system.worker("shop:app")
+    for _ in range(10):
+        assert shop.fork_and_terminate.submit().result(DEADLINE) == -signal.SIGTERM
 
 
 def test_heartbeats_go_on_while_a_handler_holds_the_interpreter_lock(system, shop):

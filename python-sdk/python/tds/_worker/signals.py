@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 _replaced: dict[signal.Signals, Any] = {}
+_forking = threading.local()
 
 
 @contextmanager
@@ -37,5 +38,15 @@ def _restore() -> None:
         signal.signal(number, handler or signal.SIG_DFL)
 
 
-# A process that a handler forks, as multiprocessing does, must still end at SIGTERM.
+def _block() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
+
+
+def _unblock() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+# A process that a handler forks, as multiprocessing does, must still end at SIGTERM. One that came
+# before the child had its old handlers back would be lost, so the signals wait until then.
 os.register_at_fork(after_in_child=_restore)
+os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_unblock)
