@@ -74,12 +74,13 @@ pub fn route(bytes: &[u8]) {
         .handle(Input::Delivered(Source::Intake, delivery(&key, Properties::default(), b"")));
 }
 
+/// What is shown of a URL does not depend on its password.
 pub fn broker_url(bytes: &[u8]) {
-    let text =
-        format!("amqp://user:hunter2{}", String::from_utf8_lossy(bytes).replace("hunter", ""));
-    let shown =
-        text.parse::<BrokerUrls>().map_or_else(|error| error.to_string(), |urls| urls.to_string());
-    assert!(!shown.contains("hunter2"), "{shown}");
+    let shown = |password| {
+        let text = format!("amqp://user:{password}{}", String::from_utf8_lossy(bytes));
+        text.parse::<BrokerUrls>().map_or_else(|error| error.to_string(), |urls| urls.to_string())
+    };
+    assert_eq!(shown("hunter2"), shown("sesame7"));
 }
 
 /// What workers, clients, the archive and `tds dead` read.
@@ -128,9 +129,14 @@ pub fn task_options(bytes: &[u8]) {
     }
     TaskOptions::read_valid(&headers, START);
     if let Ok(options) = TaskOptions::read(&headers, START) {
-        let mut written = Headers::default();
-        options.clone().write(&mut written);
-        assert_eq!(TaskOptions::read(&written, START), Ok(options));
+        let again = |options: TaskOptions| {
+            let mut written = Headers::default();
+            options.write(&mut written);
+            TaskOptions::read(&written, START).expect("what was written can be read")
+        };
+        // Times are written in whole milliseconds.
+        let rounded = again(options);
+        assert_eq!(again(rounded.clone()), rounded);
     }
 }
 

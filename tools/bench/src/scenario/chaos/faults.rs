@@ -104,6 +104,14 @@ impl Fault {
         }
     }
 
+    pub(super) fn may_end_an_owner(self) -> bool {
+        !matches!(self, Self::KillWorker | Self::StopWorker | Self::Alarm | Self::Sabotage)
+    }
+
+    pub(super) fn strikes_twice(self) -> bool {
+        self == Self::KillInRewrite
+    }
+
     fn every_nth_pass(self) -> u64 {
         match self {
             Self::KillNode | Self::Partition | Self::Alarm => 6,

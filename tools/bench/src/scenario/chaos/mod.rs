@@ -6,6 +6,7 @@ mod faults;
 mod ledger;
 mod look_ups;
 mod processes;
+mod quick_crashes;
 mod roles;
 mod rounds;
 mod terms;

@@ -4,12 +4,14 @@
 //! between the end of the one before and its own start. That bounds what a limit may have let
 //! through, however a frozen worker has bunched the starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
 use super::{
+    faults::InjectedFault,
     ledger::{Answer, Entry, Ledger},
+    quick_crashes::met_a_second_crash,
     workload::{COST_BURST, KEY_BURST, KEY_RATE, Kind, TaskId, UNITS_PER_SECOND},
 };
 use crate::report::{Row, Target};
@@ -20,10 +22,10 @@ const ROUNDING: f64 = 0.01;
 type Run = (Answer, TaskId);
 
 /// Fails if a limit or a key's order was broken, or a task started twice that must not.
-pub(super) fn judge(ledger: &Ledger) -> Result<Vec<Row>> {
-    let mut keyed = 0;
+pub(super) fn judge(ledger: &Ledger, faults: &[InjectedFault]) -> Result<Vec<Row>> {
+    let (mut keyed, mut overtook) = (0, 0);
     for tasks in [Kind::Keyed, Kind::Paced].into_iter().flat_map(|kind| by_key(ledger, kind)) {
-        check_order(&tasks)?;
+        overtook += check_order(&tasks, faults)?;
         check_one_at_a_time(&last_runs(&tasks))?;
         keyed += tasks.len();
     }
@@ -48,7 +50,8 @@ pub(super) fn judge(ledger: &Ledger) -> Result<Vec<Row>> {
     }
     let failed = once().filter(|(_, task)| task.answers.is_empty()).count();
     Ok(vec![
-        Row::new("keyed", "tasks that ran singly and in order", keyed as f64),
+        Row::new("keyed", "tasks that ran singly", keyed as f64),
+        Row::new("overtook", "tasks out of order after two quick crashes", overtook as f64),
         Row::new("key-ahead", "starts ahead of a key's rate", starts)
             .against("burst", KEY_BURST)
             .target(Target::AtMost(KEY_BURST)),
@@ -69,14 +72,24 @@ fn by_key(ledger: &Ledger, kind: Kind) -> impl Iterator<Item = BTreeMap<TaskId, 
     keys.into_values()
 }
 
-/// A crash may repeat a task after later ones, so only first starts have an order.
-fn check_order(tasks: &BTreeMap<TaskId, &Entry>) -> Result<()> {
-    let firsts: Vec<_> =
-        tasks.iter().filter_map(|(id, task)| Some((id, task.starts.iter().min()?))).collect();
-    for [(earlier, its_start), (later, start)] in firsts.array_windows() {
-        ensure!(its_start < start, "{later:?} overtook {earlier:?}, which has the same key");
+/// A crash may repeat a task after later ones, so only first starts have an order. Returns how many
+/// tasks overtook another where the guarantees allow it.
+fn check_order(tasks: &BTreeMap<TaskId, &Entry>, faults: &[InjectedFault]) -> Result<usize> {
+    let mut firsts: Vec<_> =
+        tasks.iter().filter_map(|(id, task)| Some((task.starts.iter().min()?, id))).collect();
+    firsts.sort_unstable();
+    let (mut waiting, mut overtook) = (BTreeSet::from_iter(firsts.iter().map(|it| it.1)), 0);
+    for (_, later) in firsts {
+        waiting.remove(later);
+        if let Some(earlier) = waiting.first().filter(|&&earliest| earliest < later) {
+            ensure!(
+                met_a_second_crash([tasks[earlier], tasks[later]], faults),
+                "{later:?} overtook {earlier:?}, which has the same key"
+            );
+            overtook += 1;
+        }
     }
-    Ok(())
+    Ok(overtook)
 }
 
 /// Of each task the last run whose outcome tds took, by their start. A crash can make tds forget an
@@ -112,18 +125,24 @@ fn most_ahead(runs: &[Run], per_second: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::faults::Fault, *};
 
     /// Each run is a task's number and its start in milliseconds, and takes 30 ms.
     fn failure(kind: Kind, runs: &[(u64, u64)]) -> Option<String> {
+        failure_under(&[], kind, runs)
+    }
+
+    /// Every task was confirmed at 100 s.
+    fn failure_under(faults: &[InjectedFault], kind: Kind, runs: &[(u64, u64)]) -> Option<String> {
         let mut ledger = Ledger::new("unused".as_ref(), 3);
         for &(number, millis) in runs {
             let (id, start, client) = (TaskId(kind, number), millis * 1000, kind.submitter() as u8);
             let end = start + 30_000;
+            ledger.enter(&format!("confirmed {id} 100000000")).unwrap();
             ledger.enter(&format!("started {id} {start}")).unwrap();
             ledger.enter(&format!("result {id} 0 {client} completed {id} {start} {end}")).unwrap();
         }
-        judge(&ledger).err().map(|error| error.to_string())
+        judge(&ledger, faults).err().map(|error| error.to_string())
     }
 
     #[test]
@@ -131,6 +150,23 @@ mod tests {
         assert_eq!(failure(Kind::Keyed, &[(0, 0), (1, 5), (4, 30), (0, 60), (8, 90)]), None);
         assert!(failure(Kind::Keyed, &[(0, 0), (4, 29)]).unwrap().contains("ran at once"));
         assert!(failure(Kind::Keyed, &[(4, 0), (0, 50)]).unwrap().contains("overtook"));
+    }
+
+    #[test]
+    fn only_a_second_crash_that_meets_new_tasks_excuses_their_order() {
+        let is_excused = |fault, seconds: [u64; 2]| {
+            let faults = seconds.map(|it| it * 1_000_000).map(|at| InjectedFault {
+                fault,
+                at,
+                over: at,
+                on_target: true,
+            });
+            failure_under(&faults, Kind::Keyed, &[(4, 200_000), (0, 200_050)]).is_none()
+        };
+        assert!(is_excused(Fault::KillDispatcher, [99, 101]));
+        assert!(!is_excused(Fault::KillDispatcher, [90, 101]));
+        assert!(!is_excused(Fault::KillDispatcher, [110, 111]));
+        assert!(!is_excused(Fault::KillWorker, [99, 101]));
     }
 
     #[test]

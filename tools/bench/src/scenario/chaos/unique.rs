@@ -2,36 +2,47 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
+    faults::InjectedFault,
     ledger::{Entry, Ledger},
+    quick_crashes::met_a_second_crash,
     workload::{Kind, TaskId},
 };
 use crate::report::{Row, Target};
 
 /// Fails if no task of a text completed, or the last debounced one was left out.
-pub(super) fn judge(ledger: &Ledger) -> Result<Vec<Row>> {
+pub(super) fn judge(ledger: &Ledger, faults: &[InjectedFault]) -> Result<Vec<Row>> {
     let mut texts: BTreeMap<(Kind, u64), BTreeMap<TaskId, &Entry>> = BTreeMap::new();
     for (&id, task) in &ledger.tasks {
         if let Some(text) = id.unique_text() {
             texts.entry((id.0, text)).or_default().insert(id, task);
         }
     }
-    let mut doubled = 0;
+    let (mut doubled, mut outdated) = (0, 0);
     for (&(kind, text), tasks) in &texts {
         let completed = || tasks.iter().filter(|(_, task)| !task.answers.is_empty());
-        let last_completed = completed().next_back().map(|(id, _)| id);
-        ensure!(last_completed.is_some(), "no {kind:?} task of the text {text} ran: {tasks:?}");
-        ensure!(
-            kind == Kind::Unique || last_completed == tasks.keys().next_back(),
-            "the last debounced task of the text {text} was left out: {tasks:?}"
-        );
+        let Some((winner, last)) = completed().next_back().zip(tasks.last_key_value()) else {
+            bail!("no {kind:?} task of the text {text} ran: {tasks:?}");
+        };
+        if kind == Kind::Debounced && winner.0 != last.0 {
+            ensure!(
+                met_a_second_crash([winner.1, last.1], faults),
+                "the last debounced task of the text {text} was left out: {tasks:?}"
+            );
+            outdated += 1;
+        }
         doubled += usize::from(kind == Kind::Unique && completed().count() > 1);
     }
     let duplicates = ledger.tasks.values().filter(|task| task.is_duplicate).count();
     Ok(vec![
         Row::new("duplicates", "tasks that were left out", duplicates as f64),
+        Row::new(
+            "outdated",
+            "debounced texts with an older input after two quick crashes",
+            f64::from(outdated),
+        ),
         Row::new("doubled", "unique texts of which two tasks completed", doubled as f64)
             .target(Target::AtMost(0.0)),
     ])
@@ -51,7 +62,7 @@ mod tests {
             };
             ledger.enter(&line).unwrap();
         }
-        judge(&ledger).is_ok()
+        judge(&ledger, &[]).is_ok()
     }
 
     #[test]

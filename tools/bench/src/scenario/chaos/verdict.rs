@@ -38,7 +38,8 @@ pub(super) fn judge(ledger: &Ledger, strikes: &[InjectedFault]) -> Result<Vec<Ro
     }
 
     let of_terms =
-        [terms::judge(ledger)?, unique::judge(ledger)?, look_ups::judge(ledger)?].concat();
+        [terms::judge(ledger, strikes)?, unique::judge(ledger, strikes)?, look_ups::judge(ledger)?]
+            .concat();
 
     let tasks = || ledger.tasks.values();
     let extra = |count: usize| count.saturating_sub(1);
