@@ -183,7 +183,8 @@ def test_a_rotated_secret_takes_effect(cluster: Cluster, dispatcher: Pod) -> Non
     before = dispatcher.log()
     cluster.put_secret("tds-broker", url=f"{BROKER}{'&' if '?' in BROKER else '?'}heartbeat=7")
     dispatcher.update_volumes()
-    eventually("the rotation", lambda: "ROTATED" in dispatcher.log().removeprefix(before))
+    logged = "took the new secret"
+    eventually("the rotation", lambda: logged in dispatcher.log().removeprefix(before))
 
 
 def test_a_new_configuration_takes_effect_and_restarts_no_pod(
