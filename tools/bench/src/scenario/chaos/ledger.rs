@@ -15,6 +15,8 @@ use super::workload::{Submitter, TaskId};
 
 const EXTENSION: &str = "ledger";
 
+pub(super) const SECOND: u64 = 1_000_000;
+
 /// Microseconds on the clock that all the processes share.
 pub(super) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64

@@ -1,9 +1,12 @@
 //! The exception in which the broker delivers new tasks again in another order.
 
-use super::{faults::InjectedFault, ledger::Entry};
+use super::{
+    faults::InjectedFault,
+    ledger::{Entry, SECOND},
+};
 
-/// For how many microseconds a new owner may be settling in, and a new task stay unacknowledged.
-const UNSETTLED: u64 = 5_000_000;
+/// How long a new owner may be settling in, and a new task stay unacknowledged.
+const UNSETTLED: u64 = 5 * SECOND;
 
 /// Whether both were new when a pool lost its owner, soon after it had lost the one before.
 pub(super) fn met_a_second_crash(tasks: [&Entry; 2], faults: &[InjectedFault]) -> bool {

@@ -10,9 +10,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tds_worker::Worker;
 
+use super::ledger::SECOND;
 use crate::report::Row;
 
-const SECOND: u64 = 1_000_000;
 const POOL: &str = "ticking";
 const FILE: &str = "ticks";
 

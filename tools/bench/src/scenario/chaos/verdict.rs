@@ -4,13 +4,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     faults::{Fault, InjectedFault},
-    ledger::{Answer, Entry, Ledger},
+    ledger::{Answer, Entry, Ledger, SECOND},
     look_ups, terms, unique,
     workload::{BURST, Kind, MAX_RUNNING, RATE, Submitter},
 };
 use crate::report::{Row, Target};
 
-const SECOND: u64 = 1_000_000;
 /// What a dead owner forwarded can start until it expires, and its repeat is no later crash's fault.
 const ORPHANS_START_WITHIN: u64 = 5 * SECOND;
 
