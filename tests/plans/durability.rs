@@ -89,7 +89,7 @@ async fn first_offset(system: &System) -> Option<u64> {
     let options = BasicConsumeOptions::default();
     let consumer = amqp.channel.basic_consume("tds.settings".into(), "".into(), options, arguments);
     let first = consumer.await.ok()?.next().await?.ok()?;
-    Message::from(&first).header("x-stream-offset").unwrap().parse().ok()
+    Some(Message::from(&first).header("x-stream-offset").unwrap().parse().unwrap())
 }
 
 /// Adds about a tenth of a megabyte to the stream for each round, and little to what is stored.

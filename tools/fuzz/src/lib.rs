@@ -135,7 +135,16 @@ pub fn task_options(bytes: &[u8]) {
             TaskOptions::read(&written, START).expect("what was written can be read")
         };
         // Times are written in whole milliseconds.
-        let rounded = again(options);
+        let rounded = again(options.clone());
+        let without_times = |options: &TaskOptions| TaskOptions {
+            delay: options.delay.map(|_| Default::default()),
+            not_before: options.not_before.map(|_| std::time::UNIX_EPOCH),
+            deadline: options.deadline.map(|_| std::time::UNIX_EPOCH),
+            unique_for: options.unique_for.map(|_| Default::default()),
+            debounce: options.debounce.map(|_| Default::default()),
+            ..options.clone()
+        };
+        assert_eq!(without_times(&rounded), without_times(&options));
         assert_eq!(again(rounded.clone()), rounded);
     }
 }
