@@ -17,6 +17,15 @@ fn of_key(starts: &Starts, key: &str) -> Vec<Start> {
     starts.all().into_iter().filter(|start| start.id.starts_with(key)).collect()
 }
 
+fn assert_none_overtook(starts: &Starts, keys: &[&str]) {
+    for key in keys {
+        let mut seen = BTreeSet::new();
+        let firsts = of_key(starts, key).into_iter().map(|start| start.id);
+        let firsts = Vec::from_iter(firsts.filter(|id| seen.insert(id.clone())));
+        assert!(firsts.is_sorted(), "{firsts:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_limit_is_for_one_key_of_one_domain_and_outlasts_sigkill_and_sigterm() {
     let system = System::new().await;
@@ -116,12 +125,27 @@ async fn a_crash_may_repeat_a_keys_task_and_lets_none_overtake() {
     }
 
     assert!(statuses(&mut client, &ids).await.values().all(|status| status == "completed"));
-    for key in keys {
-        let mut seen = BTreeSet::new();
-        let firsts = of_key(&starts, key).into_iter().map(|start| start.id);
-        let firsts = Vec::from_iter(firsts.filter(|id| seen.insert(id.clone())));
-        assert!(firsts.is_sorted(), "{firsts:?}");
-    }
+    assert_none_overtook(&starts, &keys);
+}
+
+#[tokio::test]
+async fn many_tasks_that_a_dead_owner_had_not_read_keep_their_order() {
+    let system = System::new().await;
+    let mut dispatcher = system.serve("[pools.work]\neach_domain.max_running_per_key = 1").await;
+    let (mut client, starts) = (system.client("web").await, Starts::default());
+    let _worker = starts.plain(system.worker("work", 16).await);
+    let keys = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let tasks = taking_turns(&keys, 100, 0);
+    let (read, unread) = tasks.split_at(keys.len());
+    let ids = client.submit_many(read.to_vec()).await;
+    statuses(&mut client, &ids).await;
+
+    dispatcher.signal(Signal::SIGSTOP);
+    let ids = client.submit_many(unread.to_vec()).await;
+    restart(&mut dispatcher, Signal::SIGKILL).await;
+
+    assert!(statuses(&mut client, &ids).await.values().all(|status| status == "completed"));
+    assert_none_overtook(&starts, &keys);
 }
 
 #[tokio::test]

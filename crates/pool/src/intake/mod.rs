@@ -54,6 +54,8 @@ pub(crate) struct Intake {
     redeliveries: [Redeliveries; 2],
     /// Until then, the owner before this one may still hold messages of the intakes.
     predecessor_until: Micros,
+    /// How far ahead the journal says that each intake is read. It is 0 until one has been read.
+    windows: [u16; 2],
     /// The tasks in a message of the intakes, in thousandths.
     milli_tasks_per_message: Mean,
 }
@@ -70,7 +72,18 @@ impl Intake {
             overtaking: Overtaking::restore(&record.flushed),
             redeliveries: [redeliveries.unwrap_or_default(); 2],
             predecessor_until: if lease > now { now + PREDECESSOR_PATIENCE } else { 0 },
+            windows: [0; 2],
             milli_tasks_per_message: Mean::default(),
+        }
+    }
+
+    /// For an owner that follows the last so soon that the intakes hold much what that one knew.
+    pub(crate) fn inherit_windows(&mut self, record: &PoolRecord) {
+        for ((intake, own), &window) in INTAKES.iter().zip(&mut self.windows).zip(&record.windows) {
+            if let Ok(window @ 1..) = u16::try_from(window) {
+                *own = window;
+                self.subscriptions.inherit(intake, window);
+            }
         }
     }
 
@@ -81,6 +94,7 @@ impl Intake {
 
     pub(crate) fn describe_pool(&self, record: &mut PoolRecord) {
         (record.opened, record.flushed) = (self.opening.is_open(), self.overtaking.record());
+        record.windows = self.windows.map(u32::from).into();
         self.floods.describe(record);
     }
 
@@ -136,7 +150,7 @@ impl Intake {
         } else if *source == Source::Inbox {
             self.opening.hear_from_router(now);
         }
-        self.subscriptions.delivered(source, bytes);
+        self.subscriptions.delivered(source, bytes, delivery.redelivered, now);
         bytes
     }
 
@@ -163,6 +177,10 @@ impl Intake {
         for intake in INTAKES {
             let wanted = is_running && self.opening.is_open() && !self.floods.pauses(&intake);
             self.subscribe(intake, wanted, cx);
+        }
+        for (intake, journaled) in INTAKES.iter().zip(&mut self.windows) {
+            let window = self.subscriptions.window(intake).unwrap_or(*journaled);
+            cx.changes.pool |= std::mem::replace(journaled, window) != window;
         }
         for (index, intake) in INTAKES.iter().enumerate().filter(|_| is_running) {
             if let Some(stamp) = self.overtaking.next_marker(cx.now, index) {

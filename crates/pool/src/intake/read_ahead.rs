@@ -21,11 +21,30 @@ pub(super) struct ReadAhead {
     mean_bytes: usize,
     /// Deliveries since the window last changed.
     seen: usize,
+    is_inherited: bool,
 }
 
 impl ReadAhead {
     pub(super) fn new(window_bytes: usize) -> Self {
-        Self { subscribed: None, auto: LARGEST, window_bytes, mean_bytes: 0, seen: 0 }
+        Self {
+            subscribed: None,
+            auto: LARGEST,
+            window_bytes,
+            mean_bytes: 0,
+            seen: 0,
+            is_inherited: false,
+        }
+    }
+
+    /// Begins with the window of the owner before. The broker then hands over in one step all that
+    /// came back from that one, so that a second crash returns it in the same order.
+    pub(super) fn inherit(&mut self, window: u16) {
+        (self.auto, self.is_inherited) = (window.clamp(SMALLEST, LARGEST), true);
+    }
+
+    /// What the next owner is to inherit, if there is a subscription.
+    pub(super) fn window(&self) -> Option<u16> {
+        self.subscribed.map(|prefetch| prefetch.max(self.auto))
     }
 
     pub(super) fn auto(&self) -> u16 {
@@ -35,7 +54,8 @@ impl ReadAhead {
     /// Before the first subscription, `depth` messages are waiting. An empty queue fills no faster
     /// than its publishers send, which leaves time to shut the window.
     pub(super) fn expect(&mut self, depth: u64) {
-        if self.mean_bytes == 0 && self.subscribed.is_none() && depth > CAUTIOUS.into() {
+        let is_unknown = !std::mem::take(&mut self.is_inherited) && self.mean_bytes == 0;
+        if is_unknown && self.subscribed.is_none() && depth > CAUTIOUS.into() {
             self.auto = CAUTIOUS;
         }
     }

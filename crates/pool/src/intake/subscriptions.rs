@@ -6,6 +6,7 @@ use std::{
 };
 
 use tds_config::PoolSettings;
+use tds_scheduler::{Micros, SECOND};
 use tds_wire::DomainName;
 
 use super::{
@@ -22,6 +23,8 @@ const SOURCE_PREFETCH: u16 = 100;
 const INBOX_PREFETCH: u16 = 256;
 /// What is read ahead from the second intake is in the way of what comes from the first.
 const FLOOD_PREFETCH: u16 = 1024;
+/// More redeliveries may follow one for this long, unless a new message comes.
+const REDELIVERIES_FOLLOW: Micros = SECOND;
 
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions {
@@ -39,6 +42,9 @@ struct Subscription {
     read_ahead: ReadAhead,
     /// Whether deliveries may still come.
     is_open: bool,
+    /// It must not end before then. What was on its way would be put behind the returned messages
+    /// that the broker has yet to deliver again.
+    rereads_until: Micros,
     /// For a client's queue: its domain, and whether enough of it has been read for now.
     domain: Option<DomainName>,
     has_enough: bool,
@@ -62,6 +68,7 @@ impl Subscriptions {
         self.sources.entry(source.clone()).or_insert_with(|| Subscription {
             read_ahead: ReadAhead::new(window),
             is_open: false,
+            rereads_until: 0,
             domain: None,
             has_enough: false,
         })
@@ -78,9 +85,13 @@ impl Subscriptions {
             Source::Inbox => configured.unwrap_or(auto.min(INBOX_PREFETCH)),
             _ => configured.unwrap_or(auto),
         });
-        if std::mem::replace(&mut subscription.read_ahead.subscribed, prefetch) == prefetch {
+        let subscribed = &mut subscription.read_ahead.subscribed;
+        if *subscribed == prefetch
+            || (subscribed.is_some() && !cx.has_come(subscription.rereads_until))
+        {
             return;
         }
+        *subscribed = prefetch;
         subscription.is_open |= wanted;
         let queue = queue_of(&cx.pool, &source);
         cx.outputs.push(match prefetch {
@@ -94,8 +105,20 @@ impl Subscriptions {
         self.of(source).read_ahead.expect(depth);
     }
 
-    pub(super) fn delivered(&mut self, source: &Source, bytes: usize) {
-        self.of(source).read_ahead.delivered(bytes);
+    pub(super) fn window(&self, source: &Source) -> Option<u16> {
+        self.sources.get(source)?.read_ahead.window()
+    }
+
+    pub(super) fn inherit(&mut self, source: &Source, window: u16) {
+        self.of(source).read_ahead.inherit(window);
+    }
+
+    pub(super) fn delivered(&mut self, source: &Source, bytes: usize, is_again: bool, now: Micros) {
+        let subscription = self.of(source);
+        subscription.read_ahead.delivered(bytes);
+        // A client's queue has to stop as soon as its domain has enough.
+        let rereads = is_again && subscription.domain.is_none();
+        subscription.rereads_until = if rereads { now + REDELIVERIES_FOLLOW } else { 0 };
         self.reconsider(source);
     }
 

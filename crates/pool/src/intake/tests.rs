@@ -2,7 +2,7 @@ use tds_config::PoolSettings;
 use tds_wire::{Message, Properties};
 
 use super::*;
-use crate::{Output, ProbeTarget};
+use crate::{Output, ProbeTarget, context::Phase};
 
 /// Takes a turn in which every look finds an empty queue, and the journal has all that was written.
 fn turn(intake: &mut Intake, cx: &mut Context) -> Vec<Output> {
@@ -79,4 +79,24 @@ fn a_domain_that_floods_moves_to_the_second_intake_which_is_not_read_until_the_f
         assert!(deliver(&mut intake, marker, &mut cx).is_none());
     }
     assert!(matches!(turn(&mut intake, &mut cx)[..], [Output::Subscribe(Source::Flood, ..)]));
+}
+
+#[test]
+fn a_subscription_does_not_end_while_the_broker_may_have_more_to_deliver_again() {
+    let (mut intake, mut cx) = start(true);
+    let message = Message::new(topology::TASKS, "a.pool.default", Properties::default(), "input");
+    let large = Message { body: vec![0; 2 << 20].into(), ..message.clone() };
+    let again = Delivery { tag: 1, redelivered: true, message: large };
+    intake.read(&Source::Intake, &again, &mut cx);
+    assert!(turn(&mut intake, &mut cx).is_empty());
+    deliver(&mut intake, message, &mut cx);
+    assert!(matches!(turn(&mut intake, &mut cx)[..], [Output::Subscribe(Source::Intake, _, 512)]));
+
+    intake.read(&Source::Intake, &again, &mut cx);
+    cx.phase = Phase::Releasing;
+    turn(&mut intake, &mut cx);
+    assert_eq!(intake.prefetch(&Source::Intake), Some(512));
+    cx.now += SECOND;
+    turn(&mut intake, &mut cx);
+    assert_eq!(intake.prefetch(&Source::Intake), None);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tds_config::PoolSettings;
-use tds_scheduler::Micros;
+use tds_scheduler::{Micros, SECOND};
 use tds_wire::{
     control::Signal,
     status::AttemptEnd,
@@ -30,6 +30,11 @@ use crate::{
     tasks::{LONGEST_TIER, State},
     timers::Timers,
 };
+
+/// A candidate that has waited for this long was there when the last owner went.
+const A_STANDBY_WAITS: Micros = SECOND;
+/// Longer than it takes to replace an owner that hangs.
+const A_RESTART_TAKES: Micros = 30 * SECOND;
 
 /// The queues that must exist before an owner gets these settings, apart from its journal.
 pub fn queues(pool: &str, settings: &PoolSettings) -> Vec<Queue> {
@@ -79,7 +84,7 @@ impl Owner {
             clock.utc(clock.pool_time(recovery.received)).saturating_sub(recovery.stood_by);
         recovery.received = clock.pool_time(recovery.received);
         let journal = Journal::new(&recovery);
-        let Recovery { contents, pool: name, owner: seed, missing: noted, .. } = recovery;
+        let Recovery { contents, pool: name, owner: seed, missing: noted, stood_by, .. } = recovery;
         let Contents {
             tasks,
             domains,
@@ -127,6 +132,10 @@ impl Owner {
             traces: None,
             cx,
         };
+        if stood_by > A_STANDBY_WAITS || (!released && now < stamp.saturating_add(A_RESTART_TAKES))
+        {
+            owner.intake.inherit_windows(&pool);
+        }
         owner.cx.send_notice(Signal::RollCall.to_message(&owner.cx.pool));
         owner.configure(settings.clone());
         let lease = owner.cx.clock.utc(owner.journal.writer().lease.starts());

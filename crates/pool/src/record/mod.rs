@@ -410,6 +410,9 @@ pub(crate) struct PoolRecord {
     pub(crate) spent_units: Option<SpentRecord>,
     #[prost(uint64, tag = "15")]
     pub(crate) held_until: u64,
+    /// For each intake: the most messages that the owner can have left unacknowledged.
+    #[prost(uint32, repeated, tag = "16")]
+    pub(crate) windows: Vec<u32>,
 }
 
 /// What a group's plain workers were found to hold at once.

@@ -78,14 +78,7 @@ fn check_withdrawals(World { plans, log, .. }: &World) {
             // One that was forwarded by then may have been running, and may retry.
             forwards.iter().all(|&forward| forward > answered).then_some(answered)
         });
-        // Two crashes in a row can put a cancel before its task, as docs/guarantees.md says.
-        let was_reordered = |&taken: &Micros| {
-            let unacked = log.tasks[task].submitted.unwrap_or(0)..=taken;
-            let crashes = Vec::from_iter(log.crashes.iter().filter(|it| unacked.contains(it)));
-            crashes.windows(2).any(|pair| pair[1] - pair[0] < UNJOURNALED)
-        };
-        let cancel_taken = cancel_taken.filter(|taken| !was_reordered(taken));
-        let ends = told.filter(|_| plans[task].cancelled).chain(cancel_taken).chain(purged);
+        let ends = told.filter(|_| plans[task].cancelled).chain(*cancel_taken).chain(purged);
         let (Some(end), Some(&last)) = (ends.min(), forwards.last()) else { continue };
         assert!(
             last <= end,

@@ -118,18 +118,13 @@ fn check_order(world @ World { plans, log, .. }: &World) {
             .flat_map(|task| log.tasks[task].forwards.iter().map(move |&at| (at, task))),
     );
     forwards.sort_unstable();
-    // After two crashes in a row the broker delivers again in another order.
-    let was_reordered = |task: usize| {
-        let submitted = log.tasks[task].submitted.unwrap();
-        log.crashes.windows(2).any(|pair| pair[0] >= submitted && pair[1] - pair[0] < UNJOURNALED)
-    };
     let mut latest = BTreeMap::new();
     for (at, task) in forwards {
         let plan = &plans[task];
         if plan.domain >= FIRST_IN_ORDER && plan.key.is_some() && plan.delay == 0 {
             let before = latest.insert((plan.domain, plan.key, plan.priority), task).unwrap_or(0);
             assert!(
-                before <= task || was_reordered(before),
+                before <= task,
                 "task {task} followed {before} at {at}: {:?}",
                 world.log.crashes
             );

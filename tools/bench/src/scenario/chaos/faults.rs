@@ -108,10 +108,6 @@ impl Fault {
         !matches!(self, Self::KillWorker | Self::StopWorker | Self::Alarm | Self::Sabotage)
     }
 
-    pub(super) fn strikes_twice(self) -> bool {
-        self == Self::KillInRewrite
-    }
-
     fn every_nth_pass(self) -> u64 {
         match self {
             Self::KillNode | Self::Partition | Self::Alarm => 6,

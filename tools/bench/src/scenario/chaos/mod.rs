@@ -6,7 +6,7 @@ mod faults;
 mod ledger;
 mod look_ups;
 mod processes;
-mod quick_crashes;
+mod reordering;
 mod roles;
 mod rounds;
 mod terms;
@@ -161,8 +161,7 @@ fn first_ctrl_c() -> CancellationToken {
 
 fn judge(ledger: &Ledger, directory: &Path) -> Result<Vec<Row>> {
     let injected = InjectedFault::recorded(directory)?;
-    let end = injected.last().map_or(0, |fault| fault.over);
-    Ok([verdict::judge(ledger, &injected)?, ticks::judge(directory, end)?].concat())
+    Ok([verdict::judge(ledger, &injected)?, ticks::judge(directory, &injected)?].concat())
 }
 
 async fn settle(

@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use super::{
     faults::InjectedFault,
     ledger::{Answer, Entry, Ledger},
-    quick_crashes::met_a_second_crash,
+    reordering::met_an_exception,
     workload::{COST_BURST, KEY_BURST, KEY_RATE, Kind, TaskId, UNITS_PER_SECOND},
 };
 use crate::report::{Row, Target};
@@ -51,7 +51,7 @@ pub(super) fn judge(ledger: &Ledger, faults: &[InjectedFault]) -> Result<Vec<Row
     let failed = once().filter(|(_, task)| task.answers.is_empty()).count();
     Ok(vec![
         Row::new("keyed", "tasks that ran singly", keyed as f64),
-        Row::new("overtook", "tasks out of order after two quick crashes", overtook as f64),
+        Row::new("overtook", "tasks out of order in a known exception", overtook as f64),
         Row::new("key-ahead", "starts ahead of a key's rate", starts)
             .against("burst", KEY_BURST)
             .target(Target::AtMost(KEY_BURST)),
@@ -83,7 +83,7 @@ fn check_order(tasks: &BTreeMap<TaskId, &Entry>, faults: &[InjectedFault]) -> Re
         waiting.remove(later);
         if let Some(earlier) = waiting.first().filter(|&&earliest| earliest < later) {
             ensure!(
-                met_a_second_crash([tasks[earlier], tasks[later]], faults),
+                met_an_exception([tasks[earlier], tasks[later]], faults),
                 "{later:?} overtook {earlier:?}, which has the same key"
             );
             overtook += 1;
@@ -153,20 +153,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_second_crash_that_meets_new_tasks_excuses_their_order() {
-        let is_excused = |fault, seconds: [u64; 2]| {
-            let faults = seconds.map(|it| it * 1_000_000).map(|at| InjectedFault {
-                fault,
-                at,
-                over: at,
-                on_target: true,
-            });
+    fn only_an_exception_that_meets_new_tasks_excuses_their_order() {
+        let is_excused = |fault, second: u64| {
+            let at = second * 1_000_000;
+            let faults = [InjectedFault { fault, at, over: at, on_target: true }];
             failure_under(&faults, Kind::Keyed, &[(4, 200_000), (0, 200_050)]).is_none()
         };
-        assert!(is_excused(Fault::KillDispatcher, [99, 101]));
-        assert!(!is_excused(Fault::KillDispatcher, [90, 101]));
-        assert!(!is_excused(Fault::KillDispatcher, [110, 111]));
-        assert!(!is_excused(Fault::KillWorker, [99, 101]));
+        assert!(is_excused(Fault::KillInHandOver, 101));
+        assert!(!is_excused(Fault::KillInHandOver, 110));
+        assert!(!is_excused(Fault::KillInRewrite, 101));
     }
 
     #[test]

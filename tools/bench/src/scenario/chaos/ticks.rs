@@ -4,13 +4,14 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::Write,
+    ops::Range,
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
 use tds_worker::Worker;
 
-use super::ledger::SECOND;
+use super::{faults::InjectedFault, ledger::SECOND};
 use crate::report::Row;
 
 const POOL: &str = "ticking";
@@ -34,14 +35,18 @@ pub(super) fn handle(worker: Worker, directory: &Path) -> Worker {
     })
 }
 
-/// Fails unless there was a tick after `end`, the moment at which the last fault was over.
-pub(super) fn judge(directory: &Path, end: u64) -> Result<Vec<Row>> {
-    rows(&fs::read_to_string(directory.join(FILE)).unwrap_or_default(), end / SECOND)
+/// Fails unless there was a tick after the last fault was over.
+pub(super) fn judge(directory: &Path, faults: &[InjectedFault]) -> Result<Vec<Row>> {
+    let lines = fs::read_to_string(directory.join(FILE)).unwrap_or_default();
+    let crashes = faults.iter().filter(|it| it.fault.may_end_an_owner());
+    let crashes = Vec::from_iter(crashes.map(|it| it.at / SECOND..it.over / SECOND));
+    rows(&lines, &crashes, faults.last().map_or(0, |fault| fault.over / SECOND))
 }
 
 /// After an outage only the latest missed tick runs. An outage is longer than two seconds, so a
-/// single tick that is missing was lost.
-fn rows(lines: &str, end: u64) -> Result<Vec<Row>> {
+/// single tick that is missing was lost. But a crash can keep a tick that has run out of the
+/// journal, and the outage then counts from that one.
+fn rows(lines: &str, crashes: &[Range<u64>], end: u64) -> Result<Vec<Row>> {
     let mut uids = BTreeMap::<u64, Vec<&str>>::new();
     for line in lines.lines() {
         let (id, uid) = line.split_once(' ').context("a line of the ticks has no uid")?;
@@ -51,7 +56,8 @@ fn rows(lines: &str, end: u64) -> Result<Vec<Row>> {
     ensure!(uids.keys().any(|&tick| tick >= end), "the schedule has stopped ticking");
     let mut missed = 0;
     for (tick, next) in uids.keys().zip(uids.keys().skip(1)).filter(|(tick, _)| **tick < end) {
-        ensure!(next - tick != 2, "the tick at second {} was lost", tick + 1);
+        let began_an_outage = crashes.iter().any(|it| it.start == *tick && !it.is_empty());
+        ensure!(next - tick != 2 || began_an_outage, "the tick at second {} was lost", tick + 1);
         missed += next - tick - 1;
     }
     let doubled = uids.values().filter(|uids| uids.iter().any(|uid| *uid != uids[0])).count();
@@ -73,9 +79,10 @@ mod tests {
         let passes = |ticks: &[(u8, char)]| {
             let line =
                 |(second, uid): &(u8, char)| format!("beat@1970-01-01T00:00:0{second}Z {uid}\n");
-            rows(&ticks.iter().map(line).collect::<String>(), 5).is_ok()
+            rows(&ticks.iter().map(line).collect::<String>(), &[2..4, 3..3], 5).is_ok()
         };
         assert!(passes(&[(1, 'a'), (4, 'b'), (4, 'b'), (5, 'c')]));
+        assert!(passes(&[(2, 'a'), (4, 'b'), (5, 'c')]));
         assert!(!passes(&[(3, 'a'), (5, 'b')]));
         assert!(!passes(&[(4, 'a'), (4, 'b'), (5, 'c')]));
         assert!(!passes(&[(3, 'a'), (4, 'b')]));

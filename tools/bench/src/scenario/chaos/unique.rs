@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::{
     faults::InjectedFault,
     ledger::{Entry, Ledger},
-    quick_crashes::met_a_second_crash,
+    reordering::met_an_exception,
     workload::{Kind, TaskId},
 };
 use crate::report::{Row, Target};
@@ -28,7 +28,7 @@ pub(super) fn judge(ledger: &Ledger, faults: &[InjectedFault]) -> Result<Vec<Row
         };
         if kind == Kind::Debounced && winner.0 != last.0 {
             ensure!(
-                met_a_second_crash([winner.1, last.1], faults),
+                met_an_exception([winner.1, last.1], faults),
                 "the last debounced task of the text {text} was left out: {tasks:?}"
             );
             outdated += 1;
@@ -40,7 +40,7 @@ pub(super) fn judge(ledger: &Ledger, faults: &[InjectedFault]) -> Result<Vec<Row
         Row::new("duplicates", "tasks that were left out", duplicates as f64),
         Row::new(
             "outdated",
-            "debounced texts with an older input after two quick crashes",
+            "debounced texts with an older input in a known exception",
             f64::from(outdated),
         ),
         Row::new("doubled", "unique texts of which two tasks completed", doubled as f64)
