@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use lapin::BasicProperties;
-use tds_amqp::Connection;
+use tds_amqp::{ChannelPool, Connection};
 use tds_client::{Client, Request};
 use tds_dev_broker::{Alarm, Options, PrivateBroker};
 use tds_wire::topology;
@@ -115,7 +115,7 @@ async fn a_queue_with_no_leader_costs_one_reconnect_and_then_stops_only_its_pool
     }
 }
 
-/// RabbitMQ leaves a queue so if it dies between recording it and starting it.
+/// RabbitMQ 4.2 leaves a queue so if it dies in that queue's first half second.
 #[tokio::test]
 async fn a_lane_that_never_had_a_leader_is_replaced_and_one_with_tasks_is_kept() {
     const AS_IF_NEVER_STARTED: &str = "(fun(P) -> ok = ra:force_delete_server(quorum_queues, P), \
@@ -125,12 +125,12 @@ async fn a_lane_that_never_had_a_leader_is_replaced_and_one_with_tasks_is_kept()
     let mut client = system.client("web").await;
     let connection = Connection::open(&system.url().parse().unwrap(), "lanes").await.unwrap();
     let channel = connection.channel().await.unwrap();
-    for pool in ["stuck", "sound"] {
-        channel.declare_exchange(&topology::lane_mark(pool, 2)).await.unwrap();
-        channel.declare(&topology::lane(pool, 2)).await.unwrap();
+    for number in [2, 3] {
+        channel.declare_exchange(&topology::lane_mark("stuck", number)).await.unwrap();
+        channel.declare(&topology::lane("stuck", number)).await.unwrap();
     }
-    client.amqp.publish("", "tds.lane.sound.2", BasicProperties::default(), b"").await.unwrap();
-    client.amqp.await_depth("tds.lane.sound.2", 1).await;
+    client.amqp.publish("", "tds.lane.stuck.3", BasicProperties::default(), b"").await.unwrap();
+    client.amqp.await_depth("tds.lane.stuck.3", 1).await;
     control(&mut broker, AS_IF_NEVER_STARTED, "tds.lane.stuck.2").await;
 
     let dispatcher = system.serve(POOLS).await;
@@ -138,11 +138,38 @@ async fn a_lane_that_never_had_a_leader_is_replaced_and_one_with_tasks_is_kept()
     let ids = client.submit_many(naps("acme.stuck.default", 300, 0)).await;
     let _worker = system.worker("stuck", 16).await.echo();
     client.results(ids.len()).await;
-    dispatcher.takes("sound").await;
     let log = dispatcher.log();
-    let deleted = Vec::from_iter(log.lines().filter(|line| line.contains("was cut short")));
+    let deleted = Vec::from_iter(log.lines().filter(|line| line.contains("had not settled")));
     assert!(matches!(deleted[..], [line] if line.contains("tds.lane.stuck.2")), "{log}");
-    assert!(!channel.has_exchange("tds.declaring.sound.2").await.unwrap());
+    assert!(!channel.has_exchange("tds.declaring.stuck.3").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_backlog_goes_on_if_the_broker_dies_just_after_a_lane_was_added() {
+    let mut broker = PrivateBroker::start(Options::default()).await.unwrap();
+    let system = System::on(&broker).await;
+    let dispatcher = system.serve("pools.work.max_in_memory = 100").await;
+    let mut client = system.client("web").await;
+    let worker = system.worker("work", 16).await.echo();
+    round_trip(&mut client, "work").await;
+    drop(worker);
+    let connection = Connection::open(&system.url().parse().unwrap(), "lanes").await.unwrap();
+    let (probes, lane) = (ChannelPool::new(&connection, 1), topology::lane("work", 2).name);
+
+    let mut ids = BTreeSet::new();
+    while probes.probe(&lane).await.unwrap().is_none_or(|lane| lane.ready == 0) {
+        let domain = ids.len() / 200;
+        ids.extend(client.submit_many(naps(&format!("d{domain}.work.default"), 20, 0)).await);
+    }
+    broker.kill().await.unwrap();
+    broker.restart().await.unwrap();
+
+    dispatcher.wait_for_log_times("took the pool", 2).await;
+    let _worker = system.worker("work", 16).await.echo();
+    let mut client = system.client("web").await;
+    while !ids.is_empty() {
+        ids.remove(&client.result().await.id);
+    }
 }
 
 #[tokio::test]

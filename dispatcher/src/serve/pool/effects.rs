@@ -26,7 +26,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::compression::PackReaders;
+use super::{compression::PackReaders, lanes::NewLanes};
 use crate::serve::{
     arrivals::Arrivals,
     channel_acks::ChannelAcks,
@@ -62,6 +62,7 @@ pub(super) struct Effects {
     forwards: FuturesOrdered<Pending>,
     /// Queues that are new, and when each can be relied on.
     new_queues: HashMap<String, Instant>,
+    new_lanes: NewLanes,
     /// Set until the queues that this owner has declared can be relied on.
     acks_from: Option<Instant>,
     warned_of_probe: Arc<AtomicBool>,
@@ -98,6 +99,7 @@ impl Effects {
             pending: FuturesUnordered::new(),
             forwards: FuturesOrdered::new(),
             new_queues: HashMap::new(),
+            new_lanes: NewLanes::default(),
             warned_of_probe: Arc::default(),
             binding_turns: Arc::default(),
             acks_from: (!found.missing.is_empty()).then(|| Instant::now() + QUEUE_SETTLES),
@@ -191,9 +193,8 @@ impl Effects {
                 });
             }
             Output::DeclareLane(number) => {
-                let adding = super::lanes::add(&self.broker.declarations, &self.pool, number);
-                let lane = self.arrivals.meanwhile(adding).await?;
-                self.note_new_queues(vec![lane]);
+                let adding = self.new_lanes.add(&self.broker.declarations, &self.pool, number);
+                self.arrivals.meanwhile(adding).await?;
             }
             Output::BindIntake { diverted } => {
                 let (broker, pool) = (self.broker.clone(), self.pool.clone());
@@ -253,6 +254,7 @@ impl Effects {
                     records.for_each(compressed::compress);
                 }
                 let settled = self.settled_for(&messages);
+                let lane_settling = self.new_lanes.settling_for(&messages);
                 let stored = self.broker.with_deadline(match operation {
                     Operation::Store(_) => self.own.store_in_bulk(messages).left_future(),
                     _ => self.own.store_all(messages).right_future(),
@@ -260,6 +262,7 @@ impl Effects {
                 self.start(async move {
                     stored.await?;
                     OptionFuture::from(settled.map(sleep_until)).await;
+                    OptionFuture::from(lane_settling).await.transpose()?;
                     Ok(published(Vec::new()))
                 });
             }
@@ -321,7 +324,8 @@ impl Effects {
         drop((self.outcome_sender, self.outcomes, self.results, self.passthrough));
         self.acks.remove(&Source::Journal);
         let closing = join_all(self.acks.values().map(|acks| acks.channel().close_after_acks()));
-        tokio::join!(closing, self.index.close());
+        let lane_settling = OptionFuture::from(self.new_lanes.last().filter(|_| released));
+        let _ = tokio::join!(closing, self.index.close(), lane_settling);
     }
 }
 
