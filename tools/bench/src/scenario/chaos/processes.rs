@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
+use tds_amqp::{ChannelPool, Connection};
 use tds_dev_broker::Proxy;
+use tds_wire::topology::{self, QUEUE_SETTLES};
+use tokio::time::sleep;
 
 use super::{
     broker::Broker,
@@ -131,7 +134,24 @@ impl Processes {
             }
             processes.clients.push(processes.process(Role::PythonClient, &flag).await?);
         }
+        processes.await_result_queues().await?;
         Ok(processes)
+    }
+
+    /// A broker that dies sooner may leave one without a leader, which docs/guarantees.md excepts.
+    async fn await_result_queues(&self) -> Result<()> {
+        let connection = Connection::open(&self.broker.url().parse()?, "chaos").await?;
+        let probes = ChannelPool::new(&connection, 1);
+        for client in &roles::CLIENT_NAMES[..self.clients.len()] {
+            let queue = topology::results(&client.parse()?, None);
+            wait_for(&queue, async || {
+                self.check()?;
+                Ok(probes.probe(&queue).await?.is_some())
+            })
+            .await?;
+        }
+        sleep(QUEUE_SETTLES).await;
+        Ok(())
     }
 
     async fn process(&self, role: Role, flags: &[&str]) -> Result<ProxiedProcess> {

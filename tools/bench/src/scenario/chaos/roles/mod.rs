@@ -28,6 +28,8 @@ use super::{
 };
 
 const SLOTS: u16 = 8;
+/// By [`Submitter`].
+pub(super) const CLIENT_NAMES: [&str; 4] = ["sdk", "plain", "withdrawer", "python"];
 const PLAIN_RESULTS: &str = "tds.results.plain";
 /// A round's tasks go out in this many parts, a pause apart, so that a fault finds them under way.
 const PARTS: u64 = 10;
@@ -112,7 +114,7 @@ async fn submit_rounds(
 }
 
 async fn sdk_client(urls: &str, directory: &Path, page: &LedgerFile) -> Result<Infallible> {
-    let client = connect_sdk(urls, "sdk").await?;
+    let client = connect_sdk(urls, Submitter::Sdk).await?;
     let finder = Finder::new(&client, page);
     let submit =
         async |tasks: &[TaskId]| submit_all(&client, tasks).await.map(|()| finder.add(tasks));
@@ -124,7 +126,7 @@ async fn sdk_client(urls: &str, directory: &Path, page: &LedgerFile) -> Result<I
 }
 
 async fn withdrawer(urls: &str, directory: &Path, page: &LedgerFile) -> Result<Infallible> {
-    let client = &connect_sdk(urls, "withdrawer").await?;
+    let client = &connect_sdk(urls, Submitter::Withdrawer).await?;
     let finder = &Finder::new(client, page);
     let withdrawer = Withdrawer { urls, client, finder, page };
     tokio::select! {
@@ -134,7 +136,8 @@ async fn withdrawer(urls: &str, directory: &Path, page: &LedgerFile) -> Result<I
     }
 }
 
-async fn connect_sdk(urls: &str, name: &str) -> Result<Client> {
+async fn connect_sdk(urls: &str, client: Submitter) -> Result<Client> {
+    let name = CLIENT_NAMES[client as usize];
     let builder = || Client::builder(urls, name).pack_stream(true).timeout(Duration::from_mins(10));
     persist(async || Ok(builder().connect().await?)).await
 }
