@@ -128,7 +128,7 @@ pub enum Output {
         queue: String,
         ours: bool,
     },
-    /// Must be done before the next output is begun.
+    /// Must be done before another output uses the lane.
     DeclareLane(usize),
     BindIntake {
         /// No mixed pack may hold a task of these.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use tds_amqp as amqp;
 use tds_wire::topology::{self, Exchange, QUEUE_SETTLES, Queue};
 use tds_wire::{DomainName, mixed};
@@ -100,10 +101,9 @@ async fn open_shards(
     pool: &str,
     flooding: &[DomainName],
 ) -> amqp::Result<()> {
-    for key in mixed::bindings(pool, flooding) {
-        broker.declarations.bind(&topology::intake(pool).name, topology::MIXED_POOLS, &key).await?;
-    }
-    Ok(())
+    let (intake, keys) = (topology::intake(pool).name, mixed::bindings(pool, flooding));
+    let each = keys.iter().map(|key| broker.declarations.bind(&intake, topology::MIXED_POOLS, key));
+    try_join_all(each).await.map(drop)
 }
 
 async fn close_shards(
@@ -111,14 +111,13 @@ async fn close_shards(
     pool: &str,
     flooding: &[DomainName],
 ) -> amqp::Result<()> {
-    let open = mixed::bindings(pool, flooding);
-    for key in mixed::all_bindings(pool).iter().filter(|key| !open.contains(key)) {
-        broker
-            .declarations
-            .unbind(&topology::intake(pool).name, topology::MIXED_POOLS, key)
-            .await?;
-    }
-    Ok(())
+    let (intake, open) = (topology::intake(pool).name, mixed::bindings(pool, flooding));
+    let mut keys = mixed::all_bindings(pool);
+    keys.retain(|key| !open.contains(key));
+    // All at once, because the flood fills the intake meanwhile.
+    let each =
+        keys.iter().map(|key| broker.declarations.unbind(&intake, topology::MIXED_POOLS, key));
+    try_join_all(each).await.map(drop)
 }
 
 pub(super) async fn bind_control(broker: &BrokerConnections, queue: &str) -> amqp::Result<()> {

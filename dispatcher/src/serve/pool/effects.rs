@@ -26,7 +26,10 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{compression::PackReaders, lanes::NewLanes};
+use super::{
+    compression::PackReaders,
+    lanes::{NewLanes, Step},
+};
 use crate::serve::{
     arrivals::Arrivals,
     channel_acks::ChannelAcks,
@@ -157,8 +160,20 @@ impl Effects {
     }
 
     pub(super) async fn begin(&mut self, output: Output) -> amqp::Result<()> {
+        let new_lane = self.new_lanes.newest(|lane| match &output {
+            Output::Publish(Operation::Store(_), messages) => {
+                messages.iter().any(|it| it.routing_key == lane)
+            }
+            Output::Fetch(_, queue) => queue == lane,
+            _ => false,
+        });
+        if let Some(lane) = &new_lane {
+            self.arrivals.meanwhile(lane.declared.clone()).await?;
+        }
         match output {
-            Output::Publish(operation, messages) => self.publish(operation, messages),
+            Output::Publish(operation, messages) => {
+                self.publish(operation, messages, new_lane.map(|it| it.settled))
+            }
             Output::Ack(receipts) => {
                 receipts.into_iter().for_each(|receipt| self.acknowledge(receipt))
             }
@@ -193,8 +208,7 @@ impl Effects {
                 });
             }
             Output::DeclareLane(number) => {
-                let adding = self.new_lanes.add(&self.broker.declarations, &self.pool, number);
-                self.arrivals.meanwhile(adding).await?;
+                self.new_lanes.add(&self.broker.declarations, &self.pool, number)
             }
             Output::BindIntake { diverted } => {
                 let (broker, pool) = (self.broker.clone(), self.pool.clone());
@@ -235,7 +249,12 @@ impl Effects {
         }));
     }
 
-    fn publish(&mut self, operation: Operation, mut messages: Vec<Message>) {
+    fn publish(
+        &mut self,
+        operation: Operation,
+        mut messages: Vec<Message>,
+        lane_settled: Option<Step>,
+    ) {
         let published = move |confirms| Input::Published(operation, confirms);
         match operation {
             Operation::Forward(..) => {
@@ -254,7 +273,6 @@ impl Effects {
                     records.for_each(compressed::compress);
                 }
                 let settled = self.settled_for(&messages);
-                let lane_settling = self.new_lanes.settling_for(&messages);
                 let stored = self.broker.with_deadline(match operation {
                     Operation::Store(_) => self.own.store_in_bulk(messages).left_future(),
                     _ => self.own.store_all(messages).right_future(),
@@ -262,7 +280,7 @@ impl Effects {
                 self.start(async move {
                     stored.await?;
                     OptionFuture::from(settled.map(sleep_until)).await;
-                    OptionFuture::from(lane_settling).await.transpose()?;
+                    OptionFuture::from(lane_settled).await.transpose()?;
                     Ok(published(Vec::new()))
                 });
             }
@@ -324,8 +342,8 @@ impl Effects {
         drop((self.outcome_sender, self.outcomes, self.results, self.passthrough));
         self.acks.remove(&Source::Journal);
         let closing = join_all(self.acks.values().map(|acks| acks.channel().close_after_acks()));
-        let lane_settling = OptionFuture::from(self.new_lanes.last().filter(|_| released));
-        let _ = tokio::join!(closing, self.index.close(), lane_settling);
+        let lanes_settled = self.new_lanes.newest(|_| released).map(|lane| lane.settled);
+        let _ = tokio::join!(closing, self.index.close(), OptionFuture::from(lanes_settled));
     }
 }
 

@@ -11,7 +11,7 @@ use futures::{
 use tds_amqp::{self as amqp, ChannelPool};
 use tds_pool::FIRST_LANES;
 use tds_wire::{
-    Message, Name,
+    Name,
     topology::{self, MAX_LANES, QUEUE_SETTLES},
 };
 use tokio::time::sleep;
@@ -19,44 +19,54 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::serve::connections::BrokerConnections;
 
-/// Ends when a lane has lost its mark.
-pub(super) type Settling = Shared<BoxFuture<'static, amqp::Result<()>>>;
+/// Work that goes on in the background, and that many can wait for.
+pub(super) type Step = Shared<BoxFuture<'static, amqp::Result<()>>>;
 
 /// The lanes that this owner has added, and that may still have their marks.
 #[derive(Default)]
-pub(super) struct NewLanes(Vec<(String, Settling)>);
+pub(super) struct NewLanes(Vec<NewLane>);
+
+#[derive(Clone)]
+pub(super) struct NewLane {
+    name: String,
+    /// Nothing may be sent to it, or asked of it, before this.
+    pub(super) declared: Step,
+    /// Nothing counts as stored in it before this.
+    pub(super) settled: Step,
+}
 
 impl NewLanes {
-    pub(super) async fn add(
-        &mut self,
-        channels: &ChannelPool,
-        pool: &Name,
-        number: usize,
-    ) -> amqp::Result<()> {
-        declare(channels, pool, number).await?;
-        let (channels, mark) = (channels.clone(), topology::lane_mark(pool, number).name);
-        // Marks go in order, so that only the last lanes can have one.
-        let (earlier, settled) = (OptionFuture::from(self.last()), sleep(QUEUE_SETTLES));
-        let unmarking = AbortOnDropHandle::new(tokio::spawn(async move {
-            earlier.await.transpose()?;
-            settled.await;
-            channels.delete_exchange(&mark).await
-        }));
-        let settling = unmarking.map(|it| it.unwrap_or(Err(amqp::Error::Cancelled)));
-        self.0.push((topology::lane(pool, number).name, settling.boxed().shared()));
-        Ok(())
+    /// Lanes take each step in order, so that there is no gap and only the last ones have marks.
+    pub(super) fn add(&mut self, channels: &ChannelPool, pool: &Name, number: usize) {
+        let earlier = self.0.last().map(|it| (it.declared.clone(), it.settled.clone())).unzip();
+        let (name, mark) = (topology::lane(pool, number).name, topology::lane_mark(pool, number));
+        let (own, pool) = (channels.clone(), pool.clone());
+        let declared = begin_after(earlier.0, async move { declare(&own, &pool, number).await });
+        let channels = channels.clone();
+        let settled = begin_after(Some(declared.clone()), async move {
+            sleep(QUEUE_SETTLES).await;
+            OptionFuture::from(earlier.1).await.transpose()?;
+            channels.delete_exchange(&mark.name).await
+        });
+        self.0.push(NewLane { name, declared, settled });
     }
 
-    /// What has to end before these messages count as stored.
-    pub(super) fn settling_for(&mut self, messages: &[Message]) -> Option<Settling> {
-        self.0.retain(|(_, settling)| !matches!(settling.peek(), Some(Ok(()))));
-        let is_written = |lane: &str| messages.iter().any(|it| it.routing_key == lane);
-        self.0.iter().rfind(|(lane, _)| is_written(lane)).map(|(_, settling)| settling.clone())
+    /// The newest of them that `is_used` says is in use.
+    pub(super) fn newest(&mut self, is_used: impl Fn(&str) -> bool) -> Option<NewLane> {
+        self.0.retain(|lane| !matches!(lane.settled.clone().now_or_never(), Some(Ok(()))));
+        self.0.iter().rfind(|lane| is_used(&lane.name)).cloned()
     }
+}
 
-    pub(super) fn last(&self) -> Option<Settling> {
-        self.0.last().map(|(_, settling)| settling.clone())
-    }
+fn begin_after(
+    earlier: Option<Step>,
+    work: impl Future<Output = amqp::Result<()>> + Send + 'static,
+) -> Step {
+    let task = AbortOnDropHandle::new(tokio::spawn(async {
+        OptionFuture::from(earlier).await.transpose()?;
+        work.await
+    }));
+    task.map(|it| it.unwrap_or(Err(amqp::Error::Cancelled))).boxed().shared()
 }
 
 /// A lane that is missing, or that has a mark and no tasks, is made anew and has a mark.
