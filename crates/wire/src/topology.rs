@@ -300,7 +300,7 @@ pub fn lane(pool: &str, number: usize) -> Queue {
     Queue::quorum(format!("tds.lane.{pool}.{number}"))
 }
 
-/// Carries nothing. It exists from before that lane is declared until the broker has answered.
+/// Carries nothing. It exists from before that lane is declared until it has settled.
 pub fn lane_mark(pool: &str, number: usize) -> Exchange {
     fanout(format!("tds.declaring.{pool}.{number}"))
 }

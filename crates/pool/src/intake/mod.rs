@@ -209,9 +209,13 @@ impl Intake {
                 self.redeliveries[intake].awaits(cx.now, ready);
             }
             let Some(ready) = ready else { return };
-            self.subscriptions.expect(&source, ready);
+            self.subscriptions.expect(&source, ready, cx.now);
         }
         self.subscriptions.set(source, wanted, cx);
+    }
+
+    pub(crate) fn note_not_reading(&mut self, now: Micros) {
+        self.subscriptions.note_not_reading(now);
     }
 
     pub(crate) fn prefetch(&self, source: &Source) -> Option<u16> {

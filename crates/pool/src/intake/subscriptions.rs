@@ -10,7 +10,7 @@ use tds_scheduler::{Micros, SECOND};
 use tds_wire::DomainName;
 
 use super::{
-    markers::queue_of,
+    markers::{INTAKES, queue_of},
     read_ahead::{ReadAhead, WINDOW_BYTES},
 };
 use crate::{Output, Source, context::Context};
@@ -48,6 +48,14 @@ struct Subscription {
     /// For a client's queue: its domain, and whether enough of it has been read for now.
     domain: Option<DomainName>,
     has_enough: bool,
+}
+
+impl Subscription {
+    fn expect_redeliveries(&mut self, may_come: bool, now: Micros) {
+        // A client's queue has to stop as soon as its domain has enough.
+        let rereads = may_come && self.domain.is_none();
+        self.rereads_until = if rereads { now + REDELIVERIES_FOLLOW } else { 0 };
+    }
 }
 
 impl Subscriptions {
@@ -101,8 +109,18 @@ impl Subscriptions {
     }
 
     /// Before the first subscription, this many messages are waiting.
-    pub(super) fn expect(&mut self, source: &Source, depth: u64) {
-        self.of(source).read_ahead.expect(depth);
+    pub(super) fn expect(&mut self, source: &Source, depth: u64, now: Micros) {
+        let subscription = self.of(source);
+        subscription.read_ahead.expect(depth);
+        subscription.expect_redeliveries(depth > 0, now);
+    }
+
+    /// The owner is not reading, so the silence is not the queues'.
+    pub(super) fn note_not_reading(&mut self, now: Micros) {
+        for source in INTAKES.iter().chain([&Source::Inbox]) {
+            let subscription = self.of(source);
+            subscription.expect_redeliveries(subscription.rereads_until > now, now);
+        }
     }
 
     pub(super) fn window(&self, source: &Source) -> Option<u16> {
@@ -116,9 +134,7 @@ impl Subscriptions {
     pub(super) fn delivered(&mut self, source: &Source, bytes: usize, is_again: bool, now: Micros) {
         let subscription = self.of(source);
         subscription.read_ahead.delivered(bytes);
-        // A client's queue has to stop as soon as its domain has enough.
-        let rereads = is_again && subscription.domain.is_none();
-        subscription.rereads_until = if rereads { now + REDELIVERIES_FOLLOW } else { 0 };
+        subscription.expect_redeliveries(is_again, now);
         self.reconsider(source);
     }
 

@@ -94,9 +94,12 @@ fn a_subscription_does_not_end_while_the_broker_may_have_more_to_deliver_again()
 
     intake.read(&Source::Intake, &again, &mut cx);
     cx.phase = Phase::Releasing;
+    cx.now += SECOND / 2;
+    intake.note_not_reading(cx.now);
+    cx.now += SECOND / 2;
     turn(&mut intake, &mut cx);
     assert_eq!(intake.prefetch(&Source::Intake), Some(512));
-    cx.now += SECOND;
+    cx.now += SECOND / 2;
     turn(&mut intake, &mut cx);
     assert_eq!(intake.prefetch(&Source::Intake), None);
 }

@@ -167,6 +167,9 @@ impl Owner {
             self.tick_schedules();
             self.tend_purges();
             self.end_slow_searches();
+            if self.is_congested() {
+                self.intake.note_not_reading(self.cx.now);
+            }
             let journal = self.journal.writer();
             self.intake.tend(journal.written(), journal.echoed(), &mut self.cx);
             self.dispatch();

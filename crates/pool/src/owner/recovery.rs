@@ -33,8 +33,8 @@ use crate::{
 
 /// A candidate that has waited for this long was there when the last owner went.
 const A_STANDBY_WAITS: Micros = SECOND;
-/// Longer than it takes to replace an owner that hangs.
-const A_RESTART_TAKES: Micros = 30 * SECOND;
+/// After a longer time with no owner, an intake may hold many messages of any size.
+const A_RESTART_TAKES: Micros = 10 * SECOND;
 
 /// The queues that must exist before an owner gets these settings, apart from its journal.
 pub fn queues(pool: &str, settings: &PoolSettings) -> Vec<Queue> {

@@ -63,7 +63,7 @@ fn check(World { plans, log, .. }: &World) {
                 .cancel_taken
                 .is_some_and(|it| it < log.tasks[task].submitted.unwrap());
             assert!(!was_cancelled, "{task} was dropped at {at} for {other}, which was cancelled");
-            // Priorities and two crashes in a row can change the order of arrival.
+            // After a crash, priorities can change the order of arrival.
             let is_last = same_text().next_back() == Some(task) && log.crashes.is_empty();
             assert!(
                 plan.debounce.is_none() || !is_last,

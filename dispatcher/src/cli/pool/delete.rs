@@ -52,7 +52,10 @@ pub(super) async fn run(globals: &Globals, pool: &Name) -> anyhow::Result<()> {
     for (_, queue) in topology::pool_queues(pool, &takeover.groups) {
         channel.delete(&queue.name).await?;
     }
-    channel.delete_exchange(&topology::drain(pool).name).await?;
+    let marks = (0..topology::MAX_LANES).map(|number| topology::lane_mark(pool, number));
+    for exchange in marks.chain([topology::drain(pool)]) {
+        channel.delete_exchange(&exchange.name).await?;
+    }
     unacked.release().await?;
     broker.close().await;
     print_line(format!("deleted the pool {pool}"))

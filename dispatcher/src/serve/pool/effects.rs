@@ -22,13 +22,14 @@ use tds_wire::{
     topology::{self, QUEUE_SETTLES},
 };
 use tokio::{
-    sync::{Mutex, mpsc},
+    sync::mpsc,
     time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     compression::PackReaders,
-    lanes::{NewLanes, Step},
+    lanes::NewLanes,
+    step::{Step, begin_after},
 };
 use crate::serve::{
     arrivals::Arrivals,
@@ -69,7 +70,7 @@ pub(super) struct Effects {
     /// Set until the queues that this owner has declared can be relied on.
     acks_from: Option<Instant>,
     warned_of_probe: Arc<AtomicBool>,
-    binding_turns: Arc<Mutex<()>>,
+    last_binding_change: Option<Step>,
 }
 
 impl Effects {
@@ -104,7 +105,7 @@ impl Effects {
             new_queues: HashMap::new(),
             new_lanes: NewLanes::default(),
             warned_of_probe: Arc::default(),
-            binding_turns: Arc::default(),
+            last_binding_change: None,
             acks_from: (!found.missing.is_empty()).then(|| Instant::now() + QUEUE_SETTLES),
         };
         effects.opened(Source::Journal, 0, journal.clone());
@@ -242,11 +243,9 @@ impl Effects {
         done: Input,
         change: impl Future<Output = amqp::Result<()>> + Send + 'static,
     ) {
-        let turns = self.binding_turns.clone();
-        self.pending.push(Box::pin(async move {
-            let _turn = turns.lock().await;
-            change.await.map(|()| done)
-        }));
+        let change = begin_after(self.last_binding_change.take(), change);
+        self.last_binding_change = Some(change.clone());
+        self.start(change.map_ok(|()| done));
     }
 
     fn publish(

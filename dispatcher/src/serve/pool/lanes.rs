@@ -6,7 +6,7 @@
 
 use futures::{
     FutureExt,
-    future::{BoxFuture, OptionFuture, Shared, try_join_all},
+    future::{OptionFuture, try_join_all},
 };
 use tds_amqp::{self as amqp, ChannelPool};
 use tds_pool::FIRST_LANES;
@@ -15,12 +15,9 @@ use tds_wire::{
     topology::{self, MAX_LANES, QUEUE_SETTLES},
 };
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::step::{Step, begin_after};
 use crate::serve::connections::BrokerConnections;
-
-/// Work that goes on in the background, and that many can wait for.
-pub(super) type Step = Shared<BoxFuture<'static, amqp::Result<()>>>;
 
 /// The lanes that this owner has added, and that may still have their marks.
 #[derive(Default)]
@@ -58,17 +55,6 @@ impl NewLanes {
     }
 }
 
-fn begin_after(
-    earlier: Option<Step>,
-    work: impl Future<Output = amqp::Result<()>> + Send + 'static,
-) -> Step {
-    let task = AbortOnDropHandle::new(tokio::spawn(async {
-        OptionFuture::from(earlier).await.transpose()?;
-        work.await
-    }));
-    task.map(|it| it.unwrap_or(Err(amqp::Error::Cancelled))).boxed().shared()
-}
-
 /// A lane that is missing, or that has a mark and no tasks, is made anew and has a mark.
 async fn declare(channels: &ChannelPool, pool: &Name, number: usize) -> amqp::Result<()> {
     let (lane, mark) = (topology::lane(pool, number), topology::lane_mark(pool, number));
@@ -100,11 +86,14 @@ pub(super) async fn check_available(broker: &BrokerConnections, pool: &Name) -> 
 
 /// All the lanes that it counts have settled when it returns.
 pub(super) async fn count(channels: &ChannelPool, pool: &Name) -> amqp::Result<usize> {
-    let mut count = FIRST_LANES;
-    while count < MAX_LANES && channels.probe(&topology::lane(pool, count).name).await?.is_some() {
+    let (mark, mut count) = (|number| topology::lane_mark(pool, number).name, FIRST_LANES);
+    // One with only a mark was being replaced, and a later one may have tasks.
+    while count < MAX_LANES
+        && (channels.probe(&topology::lane(pool, count).name).await?.is_some()
+            || channels.has_exchange(&mark(count)).await?)
+    {
         count += 1;
     }
-    let mark = |number| topology::lane_mark(pool, number).name;
     let mut settled = count;
     while settled > FIRST_LANES && channels.has_exchange(&mark(settled - 1)).await? {
         settled -= 1;

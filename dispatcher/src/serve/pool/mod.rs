@@ -9,6 +9,7 @@ mod lanes;
 mod mailbox;
 mod owner_loop;
 mod schedules;
+mod step;
 mod worker_queue;
 
 use std::{
