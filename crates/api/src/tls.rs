@@ -52,6 +52,8 @@ impl Files {
             let error = renewed.err().map(|error| format!("{error:#}"));
             if error.is_some() && error != last_error {
                 tracing::warn!(error, "keeping the last good TLS certificate");
+            } else if error.is_none() && last_error.is_some() {
+                tracing::info!("the TLS certificate can be read again");
             }
             last_error = error;
         }

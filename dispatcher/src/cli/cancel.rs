@@ -76,14 +76,14 @@ const NO_ANSWER: TaskState = TaskState {
 const NOT_ASKED: TaskState = TaskState {
     state: "unknown",
     can_matter: None,
-    message: "The cancel is sent. This user may not ask where the task is, so only its result \
-              will tell whether the cancel came in time.",
+    message: "The cancel is sent. This user may not ask the pool's owner directly, so the task's \
+              result or `tds task show` will tell whether the cancel came in time.",
 };
 
 pub(super) async fn run(globals: &Globals, args: Args) -> anyhow::Result<()> {
     let connection = globals.connect("cancel").await?;
     let found = match look(&connection, &args).await {
-        // A user confined to its domain may cancel, though it may not ask about the pool.
+        // A client's user may cancel, though it may not ask about the pool.
         Err(AskError::Broker(amqp::Error::AccessRefused(_))) => NOT_ASKED,
         Err(AskError::Unreadable(_)) => NO_ANSWER,
         other => other?,

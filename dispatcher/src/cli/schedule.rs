@@ -185,7 +185,7 @@ fn list(schedules: &[ListedSchedule], json: bool) -> anyhow::Result<()> {
         }));
     }
     if schedules.is_empty() {
-        eprintln!("there is no such schedule");
+        eprintln!("no schedules");
     }
     print_lines(table(schedules.iter().map(|it| {
         let ScheduleDefinition { name, pool, domain, keys } = &it.definition;
