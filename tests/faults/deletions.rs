@@ -15,8 +15,18 @@ async fn delete(system: &System, kind: &str, name: &str) {
     eventually(&format!("{name} to be declared again"), is_back).await;
 }
 
+/// With a second pool, the journal could go in a hand-over, when no owner would write it anew.
 #[tokio::test]
-async fn no_task_is_lost_with_a_journal_or_a_queue_of_workers_outcomes_or_dead_letters() {
+async fn no_task_is_lost_with_the_journal_of_a_busy_pool_that_has_a_standby() {
+    let system = System::new().await;
+    let _dispatchers = system.serve_many(2, "").await;
+    let load = Load::start(system.url(), "work").await;
+    delete(&system, "queues", "tds.journal.work").await;
+    load.finish().await;
+}
+
+#[tokio::test]
+async fn no_task_is_lost_with_a_queue_of_workers_outcomes_or_dead_letters() {
     let system = System::new().await;
     let _dispatchers = system.serve_many(2, "").await;
     let (sdk, plain) = tokio::join!(
@@ -31,7 +41,7 @@ async fn no_task_is_lost_with_a_journal_or_a_queue_of_workers_outcomes_or_dead_l
         load.finish().await;
     };
     tokio::join!(
-        lose(sdk, &["tds.journal.sdk", "tds.packs.sdk.shared", "tds.outcomes.sdk"]),
+        lose(sdk, &["tds.packs.sdk.shared", "tds.outcomes.sdk"]),
         lose(plain, &["tds.work.plain.shared", "tds.outcomes.plain", "tds.dead.plain"]),
     );
 }
